@@ -1,0 +1,47 @@
+/* Scores candidate models against a float model's outputs on fixed samples. Results do not depend
+ * on the number of threads. */
+#pragma once
+
+#include "engine/check/samples.h"
+#include "engine/runtime/session.h"
+
+/* top1, sqnr, cosine, pooled_cosine, threshold_agreement. Ends with NULL. */
+extern const char *const cal_metric_names[];
+
+typedef struct {
+    const char *name;   /* one of cal_metric_names, or NULL to choose by the outputs */
+    const char *output; /* NULL for the first output that the metric fits */
+    double threshold;   /* for threshold_agreement; NAN to choose one */
+} cal_metric;
+
+typedef struct {
+    double sqnr_db; /* of the worst float output; between -100 and 200, so always finite */
+    /* The same over each output's rare large values alone: the highest entries of each class or
+     * channel, where a detector keeps its detections. */
+    double rare_sqnr_db;
+    double noise; /* the sum over outputs of noise power / signal power */
+    /* The metric, and how far below the float model's it is. With no labels the float model scores
+     * 1; for sqnr the drop is the noise-to-signal power ratio. */
+    double score, drop;
+    /* {samples, metric, score, reference_score, drop, outputs: {name: {sqnr_db, cosine, ...}}} */
+    json_t *details;
+} cal_verdict;
+
+typedef struct cal_judge cal_judge;
+
+/* Runs the reference once and keeps its outputs. Borrows the batches. `metric` may be NULL. */
+cal_status cal_judge_create(const cal_model *reference, const cal_samples *samples,
+                            const cal_metric *metric, int threads, cal_judge **out, cal_error *err);
+void cal_judge_free(cal_judge *judge);
+CAL_OWNED_TYPE(cal_judge)
+
+/* Scores on the first `max_batches` batches, or on all for 0. */
+cal_status cal_judge_score(cal_judge *judge, const cal_model *candidate,
+                           cal_optimization optimization, size_t max_batches, cal_verdict *out,
+                           cal_error *err);
+void cal_verdict_clear(cal_verdict *verdict);
+
+/* Times both models on one batch, interleaved, in well under a second where the model allows:
+ * {float_ms, quantized_ms, speedup, threads}. */
+cal_status cal_latency_compare(const cal_model *reference, const cal_model *candidate,
+                               const cal_batch *batch, int threads, json_t **out, cal_error *err);

@@ -1,0 +1,37 @@
+/* A capped, seeded selection of stored batches, held in memory and complete, so that they can run
+ * in any order: carried inputs have been filled by running the float model. */
+#pragma once
+
+#include "engine/data/feed.h"
+#include "engine/graph/model.h"
+
+typedef struct {
+    cal_batch *batches;
+    size_t count;
+} cal_samples;
+
+typedef struct {
+    const char *path;
+    const json_t *options; /* fit options, or NULL */
+    size_t max_batches;    /* how many the fit took; 0 for all */
+} cal_sample_source;
+
+typedef struct {
+    const cal_sample_source *sources;
+    size_t source_count;
+    const char *labels;
+    size_t max_samples, max_bytes; /* 0 for no cap; at least one batch is always taken */
+    const char *scratch;
+    cal_limits limits;
+    int threads;
+} cal_samples_request;
+
+/* Draws evenly from all sources, and shuffles, so that any prefix is a fair selection too. Batches
+ * with NaN or infinity in an input are passed over. */
+cal_status cal_samples_load(const cal_model *model, const cal_samples_request *request,
+                            cal_samples *out, cal_error *err);
+void cal_samples_clear(cal_samples *samples);
+
+/* A view of up to `count` batches from `first`. It is not cleared. */
+cal_samples cal_samples_slice(const cal_samples *samples, size_t first, size_t count);
+size_t cal_samples_total(const cal_samples *samples); /* samples, not batches */

@@ -1,0 +1,46 @@
+/* Turns a data set and fit options into the batches that a model's inputs need. */
+#pragma once
+
+#include "engine/base/limits.h"
+#include "engine/base/tensor.h"
+
+typedef struct cal_feed cal_feed;
+
+typedef struct {
+    const char *path;      /* the data set as uploaded */
+    const json_t *options; /* fit options, or NULL; `dataset` and `max_drift` are not read here */
+    const cal_port *inputs;
+    size_t input_count;
+    const char *labels;  /* an array to deliver beside the inputs, or NULL */
+    const char *scratch; /* a folder for expanded archives */
+    cal_limits limits;
+} cal_feed_request;
+
+typedef struct {
+    cal_tensors inputs; /* in the model's order, less those that a carry will fill */
+    cal_tensors labels; /* one tensor if asked for, with a row for each real sample */
+    size_t samples;     /* not counting the repeats that fill a fixed batch */
+} cal_batch;
+
+/* Checks fit options without touching a file, so the daemon may call it. */
+cal_status cal_fit_options_check(const json_t *options, cal_error *err);
+
+/* Binds arrays to inputs and checks shapes and types. Copies what it needs of the request. */
+cal_status cal_feed_open(const cal_feed_request *request, cal_feed **out, cal_error *err);
+void cal_feed_free(cal_feed *feed);
+CAL_OWNED_TYPE(cal_feed)
+
+size_t cal_feed_batch_count(const cal_feed *feed);
+size_t cal_feed_sample_count(const cal_feed *feed);
+size_t cal_feed_batch_samples(const cal_feed *feed, size_t index);
+json_t *cal_feed_notes(const cal_feed *feed); /* borrowed [{code, detail}] */
+
+/* Thread-safe, in any order. Memory does not grow with the number of batches read. */
+cal_status cal_feed_read(cal_feed *feed, size_t index, cal_batch *out, cal_error *err);
+void cal_batch_clear(cal_batch *batch);
+
+/* With `carry`, batches must run in order, and each but the first must be completed from the
+ * outputs of the one before. */
+bool cal_feed_has_carry(const cal_feed *feed);
+cal_status cal_feed_carry(const cal_feed *feed, const cal_tensors *previous_outputs,
+                          cal_batch *batch, cal_error *err);

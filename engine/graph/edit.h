@@ -1,0 +1,41 @@
+/* Reading and changing nodes and initializers. Names passed in are copied to the model's arena. */
+#pragma once
+
+#include "engine/base/text.h"
+#include "engine/graph/model.h"
+
+/* Whether the node is one of these operators of the default domain. */
+bool cal_node_is(const cal_node *node, const char *op_type);
+bool cal_node_is_any(const cal_node *node, const char *const *op_types);
+
+const char *cal_node_input(const cal_node *node, size_t slot); /* NULL when absent or blank */
+void cal_node_set_input(cal_model *model, cal_node *node, size_t slot, const char *name);
+void cal_node_set_output(cal_model *model, cal_node *node, size_t slot, const char *name);
+
+Onnx__AttributeProto *cal_attr(const cal_node *node, const char *name); /* NULL when absent */
+int64_t cal_attr_int(const cal_node *node, const char *name, int64_t fallback);
+float cal_attr_float(const cal_node *node, const char *name, float fallback);
+bool cal_attr_is_text(const cal_node *node, const char *name, const char *text);
+void cal_attr_set_int(cal_model *model, cal_node *node, const char *name, int64_t value);
+void cal_attr_set_float(cal_model *model, cal_node *node, const char *name, float value);
+void cal_attr_set_ints(cal_model *model, cal_node *node, const char *name, const int64_t *values,
+                       size_t count);
+void cal_attr_remove(cal_node *node, const char *name);
+
+/* Appends a node with one output and a fresh name; `inputs` ends with NULL. The graph is out of
+ * order until cal_model_tidy(). */
+cal_node *cal_graph_add_node(cal_model *model, cal_graph *graph, const char *op_type,
+                             const char *const *inputs, const char *output);
+void cal_graph_remove_node(cal_graph *graph, const cal_node *node);
+
+/* Adds an initializer that borrows tensor->data, which must live as long as the model, usually in
+ * its arena. Types under a byte come packed. The name must be fresh. */
+cal_initializer *cal_graph_add_initializer(cal_model *model, cal_graph *graph,
+                                           const cal_tensor *tensor);
+
+/* A read-only view; its data is aligned for its type. */
+cal_tensor cal_initializer_view(const cal_initializer *initializer);
+
+/* Sorts each graph topologically, keeping the present order where it can, and drops the nodes,
+ * initializers and value_info that no output depends on. */
+void cal_model_tidy(cal_model *model);

@@ -1,0 +1,18 @@
+/* The activations to observe: every one that some recipe might quantize. */
+#pragma once
+
+#include "engine/graph/model.h"
+
+typedef struct {
+    const char *name;
+    int channel_axis; /* 1 or -1 for per-channel statistics, 0 for none */
+} cal_watch;
+
+typedef struct {
+    cal_watch *items; /* the list owns the array; names belong to the model */
+    size_t count;
+} cal_watchlist;
+
+/* Takes a prepared model. The tensors are float32 and come in the graph's order. */
+cal_watchlist cal_watchlist_choose(const cal_model *model);
+void cal_watchlist_clear(cal_watchlist *list);

@@ -1,0 +1,51 @@
+/* The numbers that a quantized type can hold, and how a range is laid on them. */
+#pragma once
+
+#include "engine/base/tensor.h"
+
+typedef struct {
+    const char *name; /* int8, uint8, int16, uint16, int32, int4, uint4, int2, float8_e4m3fn, ... */
+    cal_dtype dtype;
+    int bits;
+    double least, most;
+    bool is_float;
+    int opset; /* the first whose DequantizeLinear takes it */
+} cal_qtype;
+
+const cal_qtype *cal_qtype_of(cal_dtype dtype);
+const cal_qtype *cal_qtype_named(const char *name); /* NULL when unknown */
+const char *const *cal_qtype_names(void);           /* ends with NULL */
+
+typedef struct {
+    float low, high;
+} cal_range;
+
+typedef struct {
+    const cal_qtype *type;
+    bool reduce_range; /* one bit fewer: 0..127 or -64..63 */
+    bool narrow;       /* signed levels stop at -most, as for weights */
+    /* The zero point is the middle level, (least + most + 1) / 2 rounded down. Float types are
+     * always symmetric. */
+    bool symmetric;
+    bool full_scale; /* symmetric int8 divides by 127.5, as torch does, rather than by 127 */
+    float eps;       /* the least scale; 0 for none. A range of no width gets a positive scale. */
+} cal_grid;
+
+typedef struct {
+    float scale;
+    int32_t zero_point;
+} cal_qparams;
+
+double cal_grid_least(const cal_grid *grid);
+double cal_grid_most(const cal_grid *grid);
+
+/* Widens the range to hold zero and clamps the zero point. The scale is finite and normal. */
+cal_qparams cal_grid_fit(const cal_grid *grid, cal_range range);
+
+/* QuantizeLinear: divides, rounds ties to even and saturates. Returns the level, which for a float
+ * type is the nearest value that it holds. The real value is (level - zero_point) * scale. */
+float cal_grid_level(const cal_grid *grid, cal_qparams params, float value);
+
+/* The bytes of `count` levels as ONNX stores them, with types under a byte packed. */
+size_t cal_qtype_packed_bytes(const cal_qtype *type, size_t count);
+void cal_qtype_pack(const cal_qtype *type, const float *levels, size_t count, void *out);

@@ -1,0 +1,37 @@
+/* Runs models. This folder alone includes ONNX Runtime's header. For workers only: a valid model
+ * can kill the process. */
+#pragma once
+
+#include "engine/graph/model.h"
+
+typedef struct cal_session cal_session;
+
+typedef enum {
+    CAL_OPTIMIZE_ALL,   /* the runtime's default */
+    CAL_OPTIMIZE_BASIC, /* leaves QDQ unfused: float arithmetic that cannot saturate */
+    CAL_OPTIMIZE_NONE,
+} cal_optimization;
+
+typedef struct {
+    int threads; /* inside one run; 0 means 1 */
+    cal_optimization optimization;
+} cal_session_options;
+
+/* Receives the float32 tensors that pass the taps (tap.h), on the thread that called run. The
+ * tensor is valid only during the call. */
+typedef struct {
+    void (*receive)(void *user, size_t tap, const cal_tensor *tensor);
+    void *user;
+} cal_tap_sink;
+
+/* Borrows the model's weights until cal_session_free(). */
+cal_status cal_session_create(const cal_model *model, const cal_session_options *options,
+                              cal_session **out, cal_error *err);
+void cal_session_free(cal_session *session);
+CAL_OWNED_TYPE(cal_session)
+
+/* Thread-safe. Appends the model's tensor outputs to *outputs, in order. `sink` may be NULL. */
+cal_status cal_session_run(cal_session *session, const cal_tensors *inputs,
+                           const cal_tap_sink *sink, cal_tensors *outputs, cal_error *err);
+
+const char *cal_runtime_version(void);
