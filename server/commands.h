@@ -1,0 +1,4 @@
+/* The subcommands. Each gets its own name as argv[0] and returns the exit status. */
+#pragma once
+
+enum { CAL_EXIT_USAGE = 2 };
