@@ -12,8 +12,8 @@ json_t *cal_json_format(const char *format, ...) __attribute__((format(printf, 1
 /* A number, or null when it is not finite. Never returns NULL. */
 json_t *cal_json_number(double value);
 
-/* The shortest decimal that reads back as this float32, or null when it is not finite. */
-json_t *cal_json_float(float value);
+/* A float32, exactly: it compares equal whether it is read as a float32 or as a double. */
+#define cal_json_float(value) cal_json_number((float)(value))
 
 /* The string at a key, or NULL. */
 const char *cal_json_string_at(const json_t *object, const char *key);
@@ -23,7 +23,7 @@ void cal_warn(json_t *warnings, const char *code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* Parses text that may start with a byte-order mark, refusing duplicate keys and nesting beyond
- * max_depth. `what` names the text in the error (CAL_MALFORMED, invalid_json). */
+ * max_depth (json_too_deep). `what` names the text in the error. */
 cal_status cal_json_parse(const char *text, size_t size_bytes, int max_depth, const char *what,
                           json_t **out, cal_error *err);
 

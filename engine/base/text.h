@@ -6,7 +6,7 @@
 
 #define CAL_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-bool cal_equal(const char *a, const char *b);                    /* false if either is NULL */
+bool cal_equal(const char *a, const char *b);                   /* false if either is NULL */
 int cal_name_index(const char *name, const char *const *names); /* -1 when absent */
 bool cal_is_one_of(const char *name, const char *const *names);
 

@@ -1,0 +1,142 @@
+#include "engine/base/json.h"
+
+#include "engine/base/file.h"
+#include "engine/base/memory.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+/* The length of the well-formed UTF-8 sequence at `text`, or 0 (Unicode, table 3-7). */
+static size_t sequence_bytes(const unsigned char *text)
+{
+    unsigned lead = text[0];
+    if (lead < 0x80)
+        return 1;
+    if (lead < 0xc2 || lead > 0xf4)
+        return 0;
+    size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+    unsigned least = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    unsigned most = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    if (text[1] < least || text[1] > most)
+        return 0;
+    for (size_t i = 2; i < length; i++)
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+    return length;
+}
+
+json_t *cal_json_text(const char *text)
+{
+    if (!text)
+        return json_null();
+    json_t *string = json_string(text);
+    if (string)
+        return string;
+    CAL_AUTO char *clean = cal_alloc(strlen(text) + 1, 3);
+    for (char *end = clean; *text;) {
+        size_t length = sequence_bytes((const unsigned char *)text);
+        end = length ? mempcpy(end, text, length) : stpcpy(end, "\xef\xbf\xbd");
+        text += CAL_MAX(length, 1);
+    }
+    string = json_string(clean);
+    return string ? string : json_null();
+}
+
+__attribute__((format(printf, 1, 0))) static json_t *format_list(const char *format,
+                                                                 va_list arguments)
+{
+    char *text = NULL;
+    if (vasprintf(&text, format, arguments) < 0)
+        return json_null();
+    json_t *string = cal_json_text(text);
+    free(text);
+    return string;
+}
+
+json_t *cal_json_format(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    json_t *string = format_list(format, arguments);
+    va_end(arguments);
+    return string;
+}
+
+json_t *cal_json_number(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+const char *cal_json_string_at(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+void cal_warn(json_t *warnings, const char *code, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    json_t *detail = format_list(format, arguments);
+    va_end(arguments);
+    json_array_append_new(warnings, json_pack("{s:s, s:o}", "code", code, "detail", detail));
+}
+
+static bool nests_deeper(const char *text, size_t size_bytes, int max_depth)
+{
+    int depth = 0;
+    bool in_string = false;
+    for (size_t i = 0; i < size_bytes; i++) {
+        if (text[i] == '"')
+            in_string = !in_string;
+        else if (in_string)
+            i += text[i] == '\\';
+        else if (text[i] == '[' || text[i] == '{')
+            depth++;
+        else if ((text[i] == ']' || text[i] == '}') && depth > 0)
+            depth--;
+        if (depth > max_depth)
+            return true;
+    }
+    return false;
+}
+
+cal_status cal_json_parse(const char *text, size_t size_bytes, int max_depth, const char *what,
+                          json_t **out, cal_error *err)
+{
+    if (size_bytes >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
+        text += 3;
+        size_bytes -= 3;
+    }
+    if (size_bytes >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0))
+        return cal_fail(err, CAL_MALFORMED, "invalid_json", "%s is UTF-16; save it as UTF-8", what);
+    if (nests_deeper(text, size_bytes, max_depth))
+        return cal_fail(err, CAL_TOO_LARGE, "json_too_deep",
+                        "%s nests more than %d levels deep, which is the limit", what, max_depth);
+    json_error_t fault;
+    json_t *json = json_loadb(size_bytes ? text : "", size_bytes,
+                              JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
+    if (!json)
+        return cal_fail(err, CAL_MALFORMED, "invalid_json",
+                        "%s is not valid JSON: %s (line %d, column %d)", what, fault.text,
+                        fault.line, fault.column);
+    *out = json;
+    return CAL_OK;
+}
+
+cal_status cal_json_load(const char *path, json_t **out, cal_error *err)
+{
+    CAL_SCOPED(cal_mapping) file = {0};
+    CAL_TRY(cal_mapping_open(path, &file, err));
+    return cal_json_parse((const char *)file.bytes, file.size_bytes, JSON_PARSER_MAX_DEPTH, path,
+                          out, err);
+}
+
+cal_status cal_json_save(const json_t *json, const char *path, cal_error *err)
+{
+    CAL_AUTO char *text = json_dumps(json, JSON_COMPACT | JSON_ENCODE_ANY);
+    if (!text)
+        return cal_fail(err, CAL_NO_MEMORY, "out_of_memory", "cannot hold the text of %s", path);
+    return cal_file_write(path, text, strlen(text), err);
+}

@@ -1,0 +1,16 @@
+/* One function for each kind of task in docs/workers.md. */
+#pragma once
+
+#include "engine/tasks/task.h"
+
+cal_status cal_task_model(cal_task *task, cal_error *err);
+cal_status cal_task_dataset(cal_task *task, cal_error *err);
+cal_status cal_task_fit(cal_task *task, cal_error *err);
+cal_status cal_task_observe(cal_task *task, cal_error *err);
+cal_status cal_task_export(cal_task *task, cal_error *err);
+cal_status cal_task_merge(cal_task *task, cal_error *err);
+cal_status cal_task_sum(cal_task *task, cal_error *err);
+cal_status cal_task_histogram(cal_task *task, cal_error *err);
+cal_status cal_task_ranges(cal_task *task, cal_error *err);
+cal_status cal_task_quantize(cal_task *task, cal_error *err);
+cal_status cal_task_evaluate(cal_task *task, cal_error *err);

@@ -1,0 +1,58 @@
+#include "engine/tasks/task.h"
+
+#include "engine/base/json.h"
+#include "engine/base/memory.h"
+#include "engine/base/text.h"
+#include "engine/tasks/kinds.h"
+
+static const struct {
+    const char *kind;
+    cal_status (*run)(cal_task *task, cal_error *err);
+} kinds[] = {
+    {NULL, NULL},
+};
+
+cal_status cal_task_run(cal_task *task, cal_error *err)
+{
+    const char *kind = cal_json_string_at(task->input, "kind");
+    for (size_t i = 0; i < CAL_COUNT(kinds); i++)
+        if (cal_equal(kind, kinds[i].kind))
+            return kinds[i].run(task, err);
+    return cal_fail(err, CAL_INTERNAL, "internal_error", "there is no task of kind '%s'",
+                    kind ? kind : "");
+}
+
+const char *cal_task_output(cal_task *task, const char *role)
+{
+    if (!json_object_get(task->result, "files"))
+        json_object_set_new(task->result, "files", json_object());
+    json_t *path = cal_json_format("%s/%s", task->scratch, role);
+    json_object_set_new(json_object_get(task->result, "files"), role, path);
+    return json_string_value(path);
+}
+
+void cal_task_progress(const cal_task *task, const char *stage, size_t done, size_t total)
+{
+    if (task->on_progress)
+        task->on_progress(task->user, stage, done, total);
+}
+
+void *cal_task_cache_get(const cal_task_cache *cache, const char *key)
+{
+    return cal_equal(cache->key, key) ? cache->value : NULL;
+}
+
+void cal_task_cache_put(cal_task_cache *cache, const char *key, void *value,
+                        void (*release)(void *value))
+{
+    cal_task_cache_clear(cache);
+    *cache = (cal_task_cache){cal_strdup(key), value, release};
+}
+
+void cal_task_cache_clear(cal_task_cache *cache)
+{
+    if (cache->release)
+        cache->release(cache->value);
+    free(cache->key);
+    *cache = (cal_task_cache){0};
+}
