@@ -56,7 +56,7 @@ void *cal_grow(void *items, size_t count, size_t item_bytes) __attribute__((retu
 
 /* `CAL_EACH (item, items, count)` visits a pointer to each element. */
 #define CAL_EACH(item, items, count)                                                               \
-    for (__typeof__ (&(items)[0])(item) = (items); (item) && (item) < (items) + (count); (item)++)
+    for (__typeof__(*(items)) *(item) = (items); (item) && (item) < (items) + (count); (item)++)
 
 /* Memory that is released all at once. Not thread-safe. */
 typedef struct cal_arena cal_arena;
