@@ -1,0 +1,15 @@
+/* Paths inside archives. */
+#pragma once
+
+#include <stdbool.h>
+
+/* `path` as seen from the file `from` (or from the root, for NULL), without "." and "..". NULL if
+ * it is absolute or leaves the root. The caller frees it. */
+char *cal_path_resolve(const char *from, const char *path);
+
+const char *cal_path_base(const char *path);
+bool cal_path_has_extension(const char *path, const char *const *extensions); /* in any case */
+bool cal_path_is_litter(const char *path);
+
+/* Like strcmp, but runs of digits compare as numbers. */
+int cal_path_compare(const char *a, const char *b);
