@@ -10,6 +10,8 @@ typedef struct {
     double least, most;
     bool is_float;
     int opset; /* the first whose DequantizeLinear takes it */
+    /* Of a float type: its mantissa's width, and the exponent of its least normal value. */
+    int mantissa_bits, least_exponent;
 } cal_qtype;
 
 const cal_qtype *cal_qtype_of(cal_dtype dtype);
@@ -45,6 +47,9 @@ cal_qparams cal_grid_fit(const cal_grid *grid, cal_range range);
 /* QuantizeLinear: divides, rounds ties to even and saturates. Returns the level, which for a float
  * type is the nearest value that it holds. The real value is (level - zero_point) * scale. */
 float cal_grid_level(const cal_grid *grid, cal_qparams params, float value);
+
+/* The non-negative value of a float type whose bits are `code`. */
+float cal_qtype_decode(const cal_qtype *type, unsigned code);
 
 /* The bytes of `count` levels as ONNX stores them, with types under a byte packed. */
 size_t cal_qtype_packed_bytes(const cal_qtype *type, size_t count);
