@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/base/text.h"
+#include "engine/graph/message.h"
 #include "engine/graph/model.h"
 
 /* Whether the node is one of these operators of the default domain. */
@@ -20,6 +21,7 @@ void cal_attr_set_int(cal_model *model, cal_node *node, const char *name, int64_
 void cal_attr_set_float(cal_model *model, cal_node *node, const char *name, float value);
 void cal_attr_set_ints(cal_model *model, cal_node *node, const char *name, const int64_t *values,
                        size_t count);
+void cal_attr_set_text(cal_model *model, cal_node *node, const char *name, const char *text);
 void cal_attr_remove(cal_node *node, const char *name);
 
 /* Appends a node with one output and a fresh name; `inputs` ends with NULL. The graph is out of
@@ -36,6 +38,15 @@ cal_initializer *cal_graph_add_initializer(cal_model *model, cal_graph *graph,
 /* A read-only view; its data is aligned for its type. */
 cal_tensor cal_initializer_view(const cal_initializer *initializer);
 
+/* A tensor's declaration, for a graph's input, output or value_info. `shape` may be NULL, and a
+ * dtype of CAL_UNDEFINED leaves the type to be inferred. */
+Onnx__ValueInfoProto *cal_value_info_create(cal_model *model, const char *name, cal_dtype dtype,
+                                            const cal_shape *shape);
+
+/* The names that a node reads, with all that are read inside its nested graphs. The caller frees
+ * the array only. */
+const char **cal_node_reads(const cal_node *node, size_t *count);
+
 /* Sorts each graph topologically, keeping the present order where it can, and drops the nodes,
- * initializers and value_info that no output depends on. */
+ * initializers and value_info that no output depends on. Nodes of CAL_DOMAIN stay. */
 void cal_model_tidy(cal_model *model);

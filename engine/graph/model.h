@@ -25,6 +25,9 @@ typedef struct cal_model {
 cal_status cal_model_load(const char *path, bool external_data, const cal_limits *limits,
                           cal_model **out, cal_error *err);
 
+/* A model with an empty graph, and the IR version and operator sets of `like`. */
+cal_model *cal_model_create_like(const cal_model *like);
+
 /* Copies the structure and shares bytes and strings, so `model` must outlive the copy. */
 cal_model *cal_model_clone(const cal_model *model);
 void cal_model_free(cal_model *model);
@@ -40,6 +43,18 @@ size_t cal_model_size_bytes(const cal_model *model);
 
 int cal_model_opset(const cal_model *model); /* of the default domain */
 
+/* Imports a domain at this version, unless it is imported already. */
+void cal_model_import(cal_model *model, const char *domain, int version);
+bool cal_domain_is_default(const char *domain);
+
+/* The domain of calibd's own operators, which never reach a saved model. */
+#define CAL_DOMAIN "calibd"
+
+/* The main graph and all that nest in it, outer ones first. The caller frees the array only. */
+cal_graph **cal_model_graphs(const cal_model *model, size_t *count);
+
+cal_port cal_port_of(const Onnx__ValueInfoProto *info);
+
 /* The inputs that a caller must feed, and the outputs. The caller frees the array only. */
 cal_port *cal_model_inputs(const cal_model *model, size_t *count);
 cal_port *cal_model_outputs(const cal_model *model, size_t *count);
@@ -47,3 +62,15 @@ cal_port *cal_model_outputs(const cal_model *model, size_t *count);
 /* A tensor or node name, as formatted or with a suffix, that nothing in the model has. */
 char *cal_model_fresh_name(cal_model *model, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/* Hands over a heap block, to be freed with the model. */
+void cal_model_adopt(cal_model *model, void *block);
+
+/* Appends to a repeated field of pointers: `CAL_APPEND(model, graph, value_info, info)`. */
+void *cal_model_grow(cal_model *model, void *items, size_t count);
+#define CAL_APPEND(model, message, field, item)                                                    \
+    do {                                                                                           \
+        (message)->field = cal_model_grow((model), (message)->field, (message)->n_##field);        \
+        (message)->field[(message)->n_##field] = (item);                                           \
+        (message)->n_##field++;                                                                    \
+    } while (0)

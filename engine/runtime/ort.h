@@ -1,0 +1,54 @@
+/* What the files of this folder share of ONNX Runtime. Version 21 of its API is enough. */
+#pragma once
+
+#include "engine/graph/model.h"
+
+#include <onnxruntime_c_api.h>
+
+/* NULL when the library is older than the header that calibd was built with. */
+const OrtApi *cal_ort(void);
+
+/* Releases a status, turning a failure into "<what>: <the runtime's reason>". */
+cal_status cal_ort_check(OrtStatus *status, const char *code, const char *what, cal_error *err);
+
+/* Returns a failed status from a function that itself returns one. */
+#define ORT_TRY(expression)                                                                        \
+    do {                                                                                           \
+        OrtStatus *ort_status = (expression);                                                      \
+        if (ort_status)                                                                            \
+            return ort_status;                                                                     \
+    } while (0)
+
+/* The type and shape, with no name or data. */
+OrtStatus *cal_ort_describe(const OrtTensorTypeAndShapeInfo *info, cal_tensor *out);
+
+/* A view of a value that is a tensor, with no name. */
+OrtStatus *cal_ort_view(const OrtValue *value, cal_tensor *out);
+
+/* A value that borrows the tensor's data. */
+OrtStatus *cal_ort_wrap(const cal_tensor *tensor, OrtValue **out);
+
+/* Creates a session that borrows the model's large weights instead of parsing them. */
+cal_status cal_ort_load(const cal_model *model, OrtSessionOptions *options, OrtSession **out,
+                        cal_error *err);
+
+/* Options with calibd's operators registered, one thread and no logging. */
+OrtStatus *cal_ort_options(GraphOptimizationLevel level, OrtSessionOptions **out);
+
+/* Fails unless the runtime is usable. Every other function here needs this first. */
+cal_status cal_ort_start(cal_error *err);
+
+extern const OrtCustomOp cal_tap_operator, cal_probe_operator;
+
+/* Sets where taps deliver on this thread. */
+void cal_tap_set_sink(const void *sink);
+
+/* The parts of a custom operator that ours have in common: on the CPU, with no optional operands.
+ */
+const char *cal_operator_provider(const OrtCustomOp *op);
+OrtMemType cal_operator_memory(const OrtCustomOp *op, size_t index);
+OrtCustomOpInputOutputCharacteristic cal_operator_required(const OrtCustomOp *op, size_t index);
+#define CAL_OPERATOR_DEFAULTS                                                                      \
+    .version = ORT_API_VERSION, .GetExecutionProviderType = cal_operator_provider,                 \
+    .GetInputMemoryType = cal_operator_memory, .GetInputCharacteristic = cal_operator_required,    \
+    .GetOutputCharacteristic = cal_operator_required
