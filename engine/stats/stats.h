@@ -12,7 +12,7 @@ typedef struct {
     float min, max;                           /* of the finite values */
     size_t channels; /* 0 when none were kept, or when their number varied */
     int channel_axis;
-    const float *channel_min, *channel_max;
+    const float *channel_min, *channel_max; /* +inf and -inf for one with no finite value */
 } cal_tensor_summary;
 
 cal_stats *cal_stats_create(void);
