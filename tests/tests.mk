@@ -4,3 +4,33 @@ UNIT_HELPERS := $(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c))
 
 $(UNIT_TESTS): %: %.o $(UNIT_HELPERS:%.c=$(BUILD)/%.o) $(LIBRARY)
 	@$(CC) $(ALL_CFLAGS) -o $@ $^ -lcmocka $(LIBS)
+
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+PYTEST_ARGS ?= -n 2 tests/e2e
+RUN_TESTS = CALIBD=$(abspath $(BUILD)/calibd) $(PYTHON) tests/run.py
+
+.PHONY: test test-unit test-e2e test-sanitize run-tests oracles
+test:
+	@deploy/deps.sh test
+	@$(MAKE) $(SUBMAKE_FLAGS) run-tests
+
+run-tests: all $(UNIT_TESTS) $(VENV_READY)
+	@$(RUN_TESTS) $(UNIT_TESTS) --pytest $(PYTEST_ARGS)
+
+test-unit: $(UNIT_TESTS) $(VENV_READY)
+	@$(RUN_TESTS) $(UNIT_TESTS)
+
+test-e2e: all $(VENV_READY)
+	@$(RUN_TESTS) --pytest $(PYTEST_ARGS)
+
+test-sanitize:
+	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)-sanitize CFLAGS='$(SANITIZE)' test-unit
+
+oracles: $(ORACLES_READY)
+
+$(VENV_READY): REQUIREMENTS := tests/requirements.txt
+$(ORACLES_READY): REQUIREMENTS := tests/requirements-oracles.txt
+$(VENV_READY) $(ORACLES_READY):
+	test -x $(@D)/bin/pip || python3 -m venv $(@D)
+	$(@D)/bin/python -m pip install -q -r $(REQUIREMENTS)
+	@touch $@

@@ -1,0 +1,110 @@
+#!/bin/sh
+# Installs what is missing, and needs neither root nor a network when nothing is.
+#
+#   deploy/deps.sh [GROUP...]     groups: build (always), demo, test, lint, bench
+set -eu
+cd "$(dirname "$0")/.."
+
+DEPS=${DEPS:-.deps}
+ORT_VERSION=1.24.2
+ORT_RELEASES=${ORT_RELEASES:-https://github.com/microsoft/onnxruntime/releases/download}
+[ "$(uname -m)" != x86_64 ] ||
+    : "${ORT_SHA256:=43725474ba5663642e17684717946693850e2005efbd724ac72da278fead25e6}"
+
+die() {
+    echo "deps: $*" >&2
+    exit 1
+}
+
+packages_of() {
+    case $1 in
+    build)
+        echo ca-certificates curl gcc libc6-dev make pkg-config protobuf-c-compiler \
+            libarchive-dev libcurl4-gnutls-dev libjansson-dev libjpeg-dev libmicrohttpd-dev \
+            libonnx-dev libopenblas-pthread-dev libpcre2-dev libpng-dev libprotobuf-c-dev \
+            libsqlite3-dev libuv1-dev nettle-dev
+        ;;
+    demo) echo dataset-fashion-mnist jq ;;
+    test) echo jq libcmocka-dev python3-venv ;;
+    lint) echo clang-format clang-tidy libcmocka-dev python3-venv shellcheck ;;
+    bench) echo dataset-fashion-mnist espeak-ng python3-venv ;;
+    *) die "no group '$1'; choose from build, demo, test, lint and bench" ;;
+    esac
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        return 1
+    fi
+}
+
+is_installed() {
+    dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
+}
+
+install_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "deps: no apt here, so these or their equivalents are taken as installed: $*" >&2
+        return
+    fi
+    missing=
+    for package; do
+        is_installed "$package" || missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+    echo "deps: installing$missing"
+    # One unreachable third-party source fails the update, though Debian's lists did arrive.
+    as_root apt-get update -qq || true
+    # shellcheck disable=SC2086
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends $missing >/dev/null ||
+        die "could not install packages. As root, run: apt-get install$missing"
+}
+
+onnxruntime_from_conda() {
+    for client in micromamba mamba conda; do
+        command -v $client >/dev/null || continue
+        echo "deps: installing ONNX Runtime $ORT_VERSION from conda-forge with $client"
+        $client create -y -q -p "$1" --override-channels -c conda-forge \
+            "onnxruntime-cpp=$ORT_VERSION=*_cpu" && return
+        rm -rf "$1"
+    done
+    return 1
+}
+
+onnxruntime_from_archive() {
+    machine=$(uname -m | sed s/x86_64/x64/)
+    url=$ORT_RELEASES/v$ORT_VERSION/onnxruntime-linux-$machine-$ORT_VERSION.tgz
+    echo "deps: downloading $url"
+    mkdir -p "$1.part"
+    curl -fsSL --retry 2 -o "$1.part/archive.tgz" "$url" &&
+        { [ -z "${ORT_SHA256:-}" ] || echo "$ORT_SHA256  $1.part/archive.tgz" | sha256sum -c --quiet; } &&
+        tar -xzf "$1.part/archive.tgz" -C "$1.part" --strip-components 1 --no-same-owner &&
+        rm "$1.part/archive.tgz" && mv "$1.part" "$1" && return
+    rm -rf "$1.part"
+    return 1
+}
+
+install_onnxruntime() {
+    DEPS=$DEPS deploy/find-onnxruntime.sh >/dev/null && return
+    [ -z "${ORT_HOME:-}" ] ||
+        die "ORT_HOME=$ORT_HOME lacks onnxruntime_c_api.h or lib/libonnxruntime.so; mend or unset it"
+    mkdir -p "$DEPS"
+    prefix=$(cd "$DEPS" && pwd -P)/onnxruntime
+    rm -rf "$prefix"
+    onnxruntime_from_conda "$prefix" || onnxruntime_from_archive "$prefix" ||
+        die "could not fetch ONNX Runtime $ORT_VERSION. Put micromamba, mamba or conda on PATH," \
+            "or unpack a release yourself and set ORT_HOME to its folder"
+}
+
+packages=
+for group in build "$@"; do
+    packages="$packages $(packages_of "$group")"
+done
+# shellcheck disable=SC2046,SC2086
+install_packages $(printf '%s\n' $packages | sort -u)
+install_onnxruntime
