@@ -7,7 +7,7 @@ $(UNIT_TESTS): %: %.o $(UNIT_HELPERS:%.c=$(BUILD)/%.o) $(LIBRARY)
 
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 PYTEST_ARGS ?= -n 2 tests/e2e
-RUN_TESTS = CALIBD=$(abspath $(BUILD)/calibd) $(PYTHON) tests/run.py
+RUN_TESTS = CALIBD_BINARY=$(abspath $(BUILD)/calibd) $(PYTHON) tests/run.py
 
 .PHONY: test test-unit test-e2e test-sanitize run-tests oracles
 test:
