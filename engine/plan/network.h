@@ -1,0 +1,63 @@
+/* A prepared model seen as layers: the operators that multiply, with their weights as matrices. */
+#pragma once
+
+#include "engine/plan/roles.h"
+
+typedef struct {
+    const cal_op *op;
+    size_t id;            /* its place in cal_network.layers */
+    const char *obstacle; /* why it cannot be quantized, in which case the rest may be unset */
+    bool is_conv;         /* Conv or ConvTranspose */
+
+    const cal_value *input;
+    const cal_value *weight; /* NULL when it multiplies two activations */
+    size_t weight_slot;
+    const cal_value *bias; /* one constant for each output channel, or NULL */
+    const cal_op *bias_op; /* the reader of the bias: `op`, or the Add after a MatMul */
+    size_t bias_slot;
+    bool takes_bias;         /* false when it adds something else, or has no channel axis */
+    const cal_value *result; /* the output with the bias added */
+
+    /* The weight as a matrix: one row for each index of `row_axis`, and the other axes, in their
+     * order, as columns. Without a row axis (-1) it is a single row. */
+    int row_axis, input_channel_axis;
+    size_t rows, columns;
+    size_t output_channels; /* a multiple of rows */
+    int output_axis;        /* where they lie in the output: 1 or -1; 0 when unknown */
+    int input_axis;         /* likewise for the input's channels */
+
+    /* Plain: each output is a row times a patch of the input. The rows fall into `groups`, and
+     * column k of group g reads input channel (g * columns + k) / kernel. */
+    bool plain;
+    size_t groups, kernel;
+} cal_layer;
+
+typedef struct cal_network {
+    const cal_model *model;
+    cal_index *index;
+    cal_role *roles; /* by operator */
+    cal_layer *layers;
+    size_t layer_count;
+    const cal_layer **layer_of; /* by operator; NULL for other roles */
+} cal_network;
+
+/* Borrows the model, which must not change meanwhile. */
+cal_network *cal_network_create(const cal_model *model);
+void cal_network_free(cal_network *network);
+CAL_OWNED_TYPE(cal_network)
+
+const cal_op *cal_network_find_op(const cal_network *network, const char *name); /* or NULL */
+
+/* Whether the layer is the product of a Softmax's result and the values that it weighs. */
+bool cal_layer_weighs_values(const cal_layer *layer);
+
+size_t cal_layer_input_channels(const cal_layer *layer); /* of a plain layer */
+const float *cal_parameter_values(const cal_value *parameter);
+
+/* Copies the weight into a rows x columns matrix. The caller frees it. NULL on failure. */
+float *cal_layer_matrix(const cal_layer *layer, cal_error *err);
+
+/* Lays a matrix with the layer's rows out as a tensor of the given shape, which is the weight's or
+ * has fewer input channels. */
+void cal_layer_unfold(const cal_layer *layer, const cal_shape *shape, const float *matrix,
+                      float *tensor);

@@ -1,0 +1,73 @@
+/* A recipe, parsed. docs/recipe.md says what each field means. */
+#pragma once
+
+#include "engine/check/judge.h"
+#include "engine/recipe/settings.h"
+#include "engine/recipe/targets.h"
+
+/* Each enum's first value is "auto", and its names end with NULL. */
+typedef enum { CAL_MODE_AUTO, CAL_MODE_SYM, CAL_MODE_MIXED, CAL_MODE_TRANSFORMER } cal_mode;
+typedef enum {
+    CAL_ELEMENTWISE_AUTO,
+    CAL_ELEMENTWISE_NONE,
+    CAL_ELEMENTWISE_CONVOLUTIONAL,
+    CAL_ELEMENTWISE_ALL,
+} cal_elementwise;
+typedef enum { CAL_BIAS_AUTO, CAL_BIAS_NONE, CAL_BIAS_FAST, CAL_BIAS_FULL } cal_bias_correction;
+typedef enum {
+    CAL_ROUNDING_AUTO,
+    CAL_ROUNDING_NEAREST,
+    CAL_ROUNDING_COMPENSATED,
+    CAL_ROUNDING_LEARNED,
+} cal_rounding;
+extern const char *const cal_mode_names[],
+    *const cal_elementwise_names[], *const cal_bias_correction_names[], *const cal_rounding_names[];
+
+typedef struct {
+    const char *dataset; /* NULL when there is no budget */
+    const char *labels;
+    const json_t *options; /* fit options for reading the data set, or NULL */
+    cal_metric metric;
+    double max_drop;
+} cal_accuracy;
+
+/* A plain value that borrows the JSON it was read from. Absent JSON members are NULL. */
+typedef struct {
+    const json_t *source;
+    const cal_target *target;
+    cal_mode mode;
+    cal_elementwise elementwise;
+    cal_choice activation_matmuls;
+    cal_settings activations, weights;
+    json_t *overrides, *ranges;
+    json_t *ignored_scope, *only_scope, *keep_float;
+
+    cal_bias_correction bias_correction;
+    cal_rounding rounding;
+    cal_choice smooth_quant, equalize;
+    double alpha; /* NAN to search */
+
+    bool fuse;
+    json_t *fuse_groups;
+    bool streamline, with_quantize, input_compatible, fold_quantize;
+    json_t *pixel_outputs;
+
+    bool check;
+    cal_accuracy accuracy;
+    double required_drop, required_integer_share; /* NAN when not required */
+    const char *dataset;
+    const json_t *dataset_options;
+    int64_t last_fits; /* 0 for all */
+} cal_recipe;
+
+/* Checks all that can be checked without the model. */
+cal_status cal_recipe_parse(const json_t *json, cal_recipe *out, cal_error *err);
+
+/* What `overrides` says of one tensor. */
+cal_settings cal_recipe_override(const cal_recipe *recipe, const char *tensor);
+
+/* Whether activations get stored scales, which takes statistics or the caller's ranges. */
+bool cal_recipe_is_static(const cal_recipe *recipe);
+
+/* The recipe as JSON, with its defaults and choices spelled out. */
+json_t *cal_recipe_json(const cal_recipe *recipe);

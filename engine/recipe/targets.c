@@ -1,0 +1,50 @@
+#include "engine/recipe/targets.h"
+
+static const cal_target targets[] = {
+    /* Without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, which overflows unless one
+     * side gives up a bit. */
+    {.name = "cpu", .reduce_weights = true, .conv_needs_output = true, .onnxruntime_cpu = true},
+    {.name = "vnni", .conv_needs_output = true, .onnxruntime_cpu = true},
+    {.name = "fbgemm",
+     .unsigned_activations = true,
+     .reduce_activations = true,
+     .full_scale = true,
+     .conv_needs_output = true,
+     .onnxruntime_cpu = true},
+    {.name = "qnnpack",
+     .unsigned_activations = true,
+     .full_scale = true,
+     .per_tensor_conv = true,
+     .per_tensor_dense = true,
+     .conv_needs_output = true,
+     .onnxruntime_cpu = true},
+    {.name = "openvino", .float_bias = true},
+    {.name = "tensorrt",
+     .signed_symmetric = true,
+     .float_bias = true,
+     .types = {CAL_I8, CAL_I4, CAL_F8E4M3FN}},
+    {.name = "qnn",
+     .unsigned_activations = true,
+     .per_tensor_dense = true,
+     .conv_needs_output = true,
+     .quantizes_outputs = true,
+     .types = {CAL_U8, CAL_I8, CAL_U16, CAL_I16, CAL_I4}},
+};
+
+const cal_target *cal_target_read(const cal_fields *recipe)
+{
+    const char *names[CAL_COUNT(targets) + 1] = {0};
+    for (size_t i = 0; i < CAL_COUNT(targets); i++)
+        names[i] = targets[i].name;
+    int index = 0;
+    cal_field_choice(recipe, "target", names, &index);
+    return &targets[index];
+}
+
+bool cal_target_takes(const cal_target *target, cal_dtype dtype)
+{
+    for (size_t i = 0; i < CAL_COUNT(target->types); i++)
+        if (target->types[i] == dtype)
+            return true;
+    return target->types[0] == CAL_UNDEFINED;
+}

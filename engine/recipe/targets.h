@@ -1,0 +1,25 @@
+/* What each deployment target wants, as data. A recipe's own settings come before these. */
+#pragma once
+
+#include "engine/base/fields.h"
+#include "engine/base/tensor.h"
+
+typedef struct {
+    const char *name;
+    bool signed_symmetric;     /* it takes nothing else: every zero point is 0 of a signed type */
+    bool unsigned_activations; /* symmetric ones too, around the middle level */
+    bool reduce_activations;
+    bool reduce_weights; /* int8 weights get 7 bits where they meet 8-bit activations */
+    bool full_scale;     /* torch's scale convention */
+    bool per_tensor_conv, per_tensor_dense; /* weights */
+    bool float_bias;
+    bool conv_needs_output; /* a Conv runs in integers only when its output is quantized */
+    bool quantizes_outputs; /* the same for every layer, so `streamline` is off */
+    bool onnxruntime_cpu;   /* it runs there, so that runtime's own rewrites must be kept off */
+    cal_dtype types[8];     /* all that it takes; empty for any */
+} cal_target;
+
+/* Reads the field `target`. Gives the default when it is absent or wrong. */
+const cal_target *cal_target_read(const cal_fields *recipe);
+
+bool cal_target_takes(const cal_target *target, cal_dtype dtype);
