@@ -13,7 +13,7 @@ enum { COMPLEX64 = 14, COMPLEX128 = 15 };
 typedef struct {
     cal_model *model;
     const cal_weight_source *source;
-    cal_map files; /* real path to cal_mapping */
+    cal_map files; /* real path to cal_weight_file */
     cal_error *err;
 } loader;
 
@@ -65,44 +65,53 @@ static bool is_inside(const char *path, const char *folder)
     return root && !strncmp(path, root, strlen(root)) && (!root[1] || path[strlen(root)] == '/');
 }
 
-static cal_status map_external_file(loader *load, const cal_initializer *tensor, cal_mapping *out)
+static cal_status locate(const loader *load, const cal_initializer *tensor, char **path)
 {
     const char *location = external_entry(tensor, "location"), *folder = load->source->folder;
     if (!location || !*location)
         return bad_tensor(tensor, "has external data but no location", load->err);
-    CAL_AUTO char *joined =
-        folder && !climbs(location) ? cal_format("%s/%s", folder, location) : NULL;
-    CAL_AUTO char *path = joined ? realpath(joined, NULL) : NULL;
-    if (climbs(location) || (path && !is_inside(path, folder)))
+    CAL_AUTO char *joined = NULL;
+    if (load->source->file)
+        joined = cal_strdup(load->source->file);
+    else if (folder && !climbs(location))
+        joined = cal_format("%s/%s", folder, location);
+    *path = joined ? realpath(joined, NULL) : NULL;
+    if (climbs(location) || (*path && folder && !is_inside(*path, folder)))
         return cal_fail(load->err, CAL_INVALID, "unsafe_external_data",
                         "tensor '%s' has its external data at '%s', outside the model's folder; "
                         "save the model with its data beside it",
                         label(tensor), location);
-    struct stat file;
-    if (!path || stat(path, &file) != 0 || !S_ISREG(file.st_mode))
+    return CAL_OK;
+}
+
+static cal_status map_external_file(loader *load, const cal_initializer *tensor, cal_mapping *out)
+{
+    CAL_AUTO char *path = NULL;
+    CAL_TRY(locate(load, tensor, &path));
+    struct stat found;
+    if (!path || stat(path, &found) != 0 || !S_ISREG(found.st_mode))
         return cal_fail(load->err, CAL_INVALID, "missing_external_data",
                         "tensor '%s' has its external data in '%s', which was not uploaded; send "
                         "a zip or tar of the model together with that file",
-                        label(tensor), location);
-    cal_mapping *mapping = cal_map_get(&load->files, path);
-    if (!mapping) {
+                        label(tensor), external_entry(tensor, "location"));
+    cal_weight_file *file = cal_map_get(&load->files, path);
+    if (!file) {
         cal_model *model = load->model;
-        mapping = cal_arena_alloc(model->arena, 1, sizeof *mapping);
-        CAL_TRY(cal_mapping_open(path, mapping, load->err));
-        CAL_PUSH(model->private->mappings, model->private->mapping_count, *mapping);
-        cal_map_put(&load->files, cal_arena_format(model->arena, "%s", path), mapping);
+        file = cal_arena_alloc(model->arena, 1, sizeof *file);
+        file->path = cal_arena_format(model->arena, "%s", path);
+        file->inode = found.st_ino;
+        CAL_TRY(cal_mapping_open(path, &file->mapping, load->err));
+        CAL_PUSH(model->private->files, model->private->file_count, *file);
+        cal_map_put(&load->files, file->path, file);
     }
-    *out = *mapping;
+    *out = file->mapping;
     return CAL_OK;
 }
 
 static cal_status attach_external(loader *load, cal_initializer *tensor, size_t size_bytes)
 {
     cal_mapping file = {0};
-    if (load->source->file)
-        file = load->model->private->mappings[0];
-    else
-        CAL_TRY(map_external_file(load, tensor, &file));
+    CAL_TRY(map_external_file(load, tensor, &file));
     size_t offset = 0, length = 0;
     if (!read_size(external_entry(tensor, "offset"), &offset) ||
         !read_size(external_entry(tensor, "length"), &length) || (length && length != size_bytes))
@@ -239,10 +248,6 @@ cal_status cal_model_parse(const uint8_t *bytes, size_t size_bytes, const cal_we
                            const cal_limits *limits, cal_model **out, cal_error *err)
 {
     CAL_OWNED(cal_model) model = cal_model_allocate();
-    if (source->file) {
-        CAL_PUSH(model->private->mappings, model->private->mapping_count, *source->file);
-        *source->file = (cal_mapping){0};
-    }
     if (size_bytes > INT32_MAX)
         return cal_fail(err, CAL_INVALID, "invalid_model",
                         "the file has %zu bytes, and no ONNX file can be over 2 GiB; save the "
@@ -279,7 +284,17 @@ cal_status cal_model_load(const char *path, bool external_data, const cal_limits
 size_t cal_model_mapped_bytes(const cal_model *model)
 {
     size_t size_bytes = 0;
-    CAL_EACH (mapping, model->private->mappings, model->private->mapping_count)
-        size_bytes += mapping->size_bytes;
+    CAL_EACH (file, model->private->files, model->private->file_count)
+        size_bytes += file->mapping.size_bytes;
     return size_bytes;
+}
+
+const cal_weight_file *cal_model_file_of(const cal_model *model, const uint8_t *bytes)
+{
+    struct stat found;
+    for (; model; model = model->private->origin)
+        CAL_EACH (file, model->private->files, model->private->file_count)
+            if ((uintptr_t)bytes - (uintptr_t)file->mapping.bytes < file->mapping.size_bytes)
+                return stat(file->path, &found) == 0 && found.st_ino == file->inode ? file : NULL;
+    return NULL;
 }

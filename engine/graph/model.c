@@ -16,6 +16,7 @@ cal_model *cal_model_allocate(void)
 cal_model *cal_model_create_like(const cal_model *like)
 {
     cal_model *model = cal_model_allocate();
+    model->private->origin = like;
     model->proto = CAL_MESSAGE(model, model_proto);
     model->proto->has_ir_version = true;
     model->proto->ir_version = like->proto->ir_version;
@@ -29,6 +30,7 @@ cal_model *cal_model_create_like(const cal_model *like)
 cal_model *cal_model_clone(const cal_model *model)
 {
     cal_model *copy = cal_model_allocate();
+    copy->private->origin = model;
     copy->proto = cal_message_clone(copy->arena, model->proto);
     return copy;
 }
@@ -38,11 +40,11 @@ void cal_model_free(cal_model *model)
     if (!model)
         return;
     struct cal_model_private *private = model->private;
-    CAL_EACH (mapping, private->mappings, private->mapping_count)
-        cal_mapping_clear(mapping);
+    CAL_EACH (file, private->files, private->file_count)
+        cal_mapping_clear(&file->mapping);
     CAL_EACH (block, private->blocks, private->block_count)
         free(*block);
-    free(private->mappings);
+    free(private->files);
     free(private->blocks);
     free(private->arrays);
     cal_map_clear(&private->names);

@@ -25,7 +25,8 @@ typedef struct cal_model {
 cal_status cal_model_load(const char *path, bool external_data, const cal_limits *limits,
                           cal_model **out, cal_error *err);
 
-/* A model with an empty graph, and the IR version and operator sets of `like`. */
+/* A model with an empty graph, and the IR version and operator sets of `like`, which must outlive
+ * it. */
 cal_model *cal_model_create_like(const cal_model *like);
 
 /* Copies the structure and shares bytes and strings, so `model` must outlive the copy. */

@@ -1,9 +1,8 @@
 /* What the files of this folder share about a model. */
 #pragma once
 
-#include "engine/base/file.h"
 #include "engine/base/map.h"
-#include "engine/graph/model.h"
+#include "engine/graph/store.h"
 
 typedef struct {
     const void *items;
@@ -11,8 +10,9 @@ typedef struct {
 } cal_roomy_array;
 
 struct cal_model_private {
-    cal_mapping *mappings;
-    size_t mapping_count;
+    cal_weight_file *files;
+    size_t file_count;
+    const cal_model *origin; /* the model whose bytes this one shares, or NULL */
     void **blocks;
     size_t block_count;
     cal_roomy_array *arrays; /* those that cal_model_grow() gave room to spare */

@@ -5,11 +5,22 @@
 #include "engine/graph/model.h"
 
 #include <stdio.h>
+#include <sys/types.h>
+
+/* A mapped file of external data. */
+typedef struct {
+    cal_mapping mapping;
+    const char *path; /* absolute and without links */
+    ino_t inode;
+} cal_weight_file;
+
+/* The file that these bytes of a model's lie in, if any, and if it is still there. */
+const cal_weight_file *cal_model_file_of(const cal_model *model, const uint8_t *bytes);
 
 /* Where external data lies. With neither field it is refused. */
 typedef struct {
     const char *folder;
-    cal_mapping *file; /* every location means this mapping, which the model takes over */
+    const char *file; /* what every location means, whatever it says */
 } cal_weight_source;
 
 cal_status cal_model_parse(const uint8_t *bytes, size_t size_bytes, const cal_weight_source *source,

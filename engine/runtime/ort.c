@@ -133,9 +133,16 @@ static bool is_worth_lending(const cal_initializer *weight)
     return weight->raw_data.len >= least_bytes && cal_dtype_bits(weight->data_type) >= 4;
 }
 
+/* The runtime maps a weight that lies in a file, and copies one that lies in memory. */
 static OrtStatus *lend_weight(cal_model *skeleton, cal_initializer *weight,
                               OrtSessionOptions *options)
 {
+    const cal_weight_file *file = cal_model_file_of(skeleton, weight->raw_data.data);
+    if (file) {
+        size_t offset = (size_t)(weight->raw_data.data - file->mapping.bytes);
+        cal_initializer_refer(skeleton, weight, file->path + 1, offset);
+        return NULL;
+    }
     cal_tensor view = cal_initializer_view(weight);
     OrtValue *value = NULL;
     ORT_TRY(cal_ort_wrap(&view, &value));
@@ -154,7 +161,9 @@ static OrtStatus *lend_weights(cal_model *skeleton, OrtSessionOptions *options)
     CAL_EACH (weight, graph->initializer, graph->n_initializer)
         if (is_worth_lending(*weight))
             ORT_TRY(lend_weight(skeleton, *weight, options));
-    return NULL;
+    /* Loading replaced the upload's own locations, so the runtime sees only those written here. */
+    return runtime.api->AddSessionConfigEntry(
+        options, "session.model_external_initializers_file_folder_path", "/");
 }
 
 cal_status cal_ort_load(const cal_model *model, OrtSessionOptions *options, OrtSession **out,
