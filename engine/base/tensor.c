@@ -206,3 +206,15 @@ void cal_tensors_clear(cal_tensors *list)
     free(list->items);
     *list = (cal_tensors){0};
 }
+
+bool cal_tensors_are_finite(const cal_tensors *list)
+{
+    CAL_EACH (tensor, list->items, list->count) {
+        size_t count = cal_dtype_is_float(tensor->dtype) ? cal_shape_count(&tensor->shape) : 0;
+        const float *floats = tensor->dtype == CAL_F32 ? tensor->data : NULL;
+        for (size_t i = 0; i < count; i++)
+            if (!isfinite(floats ? floats[i] : cal_tensor_at(tensor, i)))
+                return false;
+    }
+    return true;
+}

@@ -83,3 +83,6 @@ cal_status cal_tensors_add(cal_tensors *list, const char *name, cal_dtype dtype,
 cal_status cal_tensors_add_copy(cal_tensors *list, const cal_tensor *tensor, cal_error *err);
 cal_tensor *cal_tensors_find(const cal_tensors *list, const char *name); /* NULL when absent */
 void cal_tensors_clear(cal_tensors *list);
+
+/* Whether no element of any tensor is NaN or infinite. */
+bool cal_tensors_are_finite(const cal_tensors *list);

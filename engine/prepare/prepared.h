@@ -1,6 +1,7 @@
 /* A prepared model: the form that is observed and quantized, and its file.
  *
- * It computes what the original does, with the same inputs, outputs, metadata and tensor names, and:
+ * It computes what the original does, with the same inputs, outputs, metadata and tensor names,
+ * and:
  *   - the opset is at least 13, local functions are inlined, and nothing is dead or out of order;
  *   - node and tensor names are present, valid UTF-8, and unique across nested graphs;
  *   - constants are folded into initializers, none of which is a graph input;
@@ -28,3 +29,9 @@ typedef struct cal_prepared {
 cal_status cal_prepared_load(const char *path, cal_prepared **out, cal_error *err);
 void cal_prepared_free(cal_prepared *prepared);
 CAL_OWNED_TYPE(cal_prepared)
+
+/* Prepares a copy that shares bytes with `original`, which must outlive it. `identity` is the
+ * digest of the original's files. */
+cal_status cal_prepare(const cal_model *original, const cal_digest *identity,
+                       const cal_limits *limits, cal_prepared **out, cal_error *err);
+cal_status cal_prepared_save(const cal_prepared *prepared, const char *path, cal_error *err);

@@ -151,6 +151,22 @@ static void add_probes(cal_model *copy)
     cal_model_import(copy, CAL_DOMAIN, 1);
 }
 
+/* Only the shapes of large float weights matter here, so the runtime is spared copying them. */
+static void make_weights_inputs(cal_model *copy)
+{
+    cal_graph *graph = copy->proto->graph;
+    size_t kept = 0;
+    CAL_EACH (weight, graph->initializer, graph->n_initializer) {
+        cal_tensor view = cal_initializer_view(*weight);
+        if (view.dtype == CAL_F32 && (*weight)->raw_data.len >= 4096)
+            CAL_APPEND(copy, graph, input,
+                       cal_value_info_create(copy, view.name, view.dtype, &view.shape));
+        else
+            graph->initializer[kept++] = *weight;
+    }
+    graph->n_initializer = kept;
+}
+
 static OrtStatus *configure(OrtSessionOptions **out)
 {
     ORT_TRY(cal_ort_options(ORT_DISABLE_ALL, out));
@@ -161,6 +177,7 @@ static cal_status take_survey(survey *work, cal_error *err)
 {
     CAL_OWNED(cal_model) copy = cal_model_clone(work->model);
     add_probes(copy);
+    make_weights_inputs(copy);
     OrtSessionOptions *options = NULL;
     OrtSession *session = NULL;
     cal_status status = cal_ort_check(configure(&options), "runtime_unavailable",

@@ -9,6 +9,7 @@ static const struct {
     const char *kind;
     cal_status (*run)(cal_task *task, cal_error *err);
 } kinds[] = {
+    {"model", cal_task_model},
     {NULL, NULL},
 };
 

@@ -1,0 +1,130 @@
+#include "engine/base/json.h"
+#include "engine/prepare/opset.h"
+#include "engine/prepare/passes.h"
+#include "engine/prepare/prepared.h"
+#include "engine/runtime/infer.h"
+
+#include <string.h>
+
+/* Raise this when a change to the passes alters a tensor's values but no name or operator. */
+static const char PREPARATION_VERSION[] = "1";
+
+static cal_node **all_nodes(const cal_model *model, size_t *count)
+{
+    return cal_message_collect(model->proto, &onnx__node_proto__descriptor, count);
+}
+
+static cal_status refuse_quantized(const cal_model *model, cal_error *err)
+{
+    size_t count = 0;
+    CAL_AUTO cal_node **nodes = all_nodes(model, &count);
+    CAL_EACH (node, nodes, count) {
+        const char *type = (*node)->op_type;
+        bool standard =
+            cal_domain_is_default((*node)->domain) || cal_equal((*node)->domain, "com.microsoft");
+        if (standard && (strstr(type, "uantize") || strstr(type, "QLinear") ||
+                         strstr(type, "Integer") || strstr(type, "QOrdered") ||
+                         cal_is_one_of(type, CAL_NAMES("MatMulNBits", "MatMulBnb4", "MatMulFpQ4",
+                                                       "QGemm", "QAttention", "QMoE"))))
+            return cal_fail(err, CAL_INVALID, "already_quantized",
+                            "the model is already quantized: it has a %s node. It can be "
+                            "evaluated, but to calibrate, upload the float model that it came from",
+                            type);
+    }
+    return CAL_OK;
+}
+
+/* The runtime knew LayerNormalization before ONNX did, and its optimiser writes it at any opset. */
+static int least_opset(const cal_model *model)
+{
+    size_t count = 0;
+    CAL_AUTO cal_node **nodes = all_nodes(model, &count);
+    CAL_EACH (node, nodes, count)
+        if (cal_node_is(*node, "LayerNormalization"))
+            return 17;
+    return CAL_LEAST_OPSET;
+}
+
+static json_t *node_types(const cal_model *model)
+{
+    size_t count = 0;
+    CAL_AUTO cal_node **nodes = all_nodes(model, &count);
+    json_t *types = json_object();
+    CAL_EACH (node, nodes, count)
+        json_object_set_new(types, (*node)->name, cal_json_text((*node)->op_type));
+    return types;
+}
+
+static json_t *removed_nodes(json_t *before, const cal_model *model, const json_t *hosts)
+{
+    json_auto_t *after = node_types(model);
+    json_t *removed = json_object(), *type = NULL;
+    const char *name = NULL;
+    json_object_foreach (before, name, type)
+        if (!json_object_get(after, name))
+            json_object_set_new(
+                removed, name,
+                json_pack("{sO sO?}", "type", type, "into", json_object_get(hosts, name)));
+    return removed;
+}
+
+static cal_status simplify(cal_model *model, json_t *hosts, cal_error *err)
+{
+    CAL_TRY(cal_widen_float16(model, err));
+    cal_bypass_no_ops(model);
+    if (cal_opset_needs_types(model))
+        CAL_TRY(cal_model_infer(model, err));
+    CAL_TRY(cal_opset_raise(model, least_opset(model), err));
+    CAL_TRY(cal_fold_constants(model, err));
+    CAL_TRY(cal_model_infer(model, err));
+    cal_bypass_no_ops(model);
+    return cal_fold_into_layers(model, hosts, err);
+}
+
+static void hash_text(struct sha256_ctx *hash, const char *text)
+{
+    sha256_update(hash, strlen(text) + 1, (const uint8_t *)text);
+}
+
+/* Folded values and inferred shapes vary with the CPU and the runtime's version, so the weights are
+ * represented by the upload that they came from. */
+static cal_digest fingerprint(const cal_prepared *prepared, const cal_digest *identity)
+{
+    struct sha256_ctx hash;
+    sha256_init(&hash);
+    hash_text(&hash, PREPARATION_VERSION);
+    hash_text(&hash, identity->hex);
+    size_t count = 0;
+    CAL_AUTO cal_node **nodes = all_nodes(prepared->model, &count);
+    CAL_EACH (node, nodes, count) {
+        hash_text(&hash, (*node)->op_type);
+        CAL_EACH (name, (*node)->input, (*node)->n_input)
+            hash_text(&hash, *name);
+        CAL_EACH (name, (*node)->output, (*node)->n_output)
+            hash_text(&hash, *name);
+    }
+    CAL_EACH (watch, prepared->watchlist.items, prepared->watchlist.count) {
+        hash_text(&hash, watch->name);
+        sha256_update(&hash, 1, &(uint8_t){(uint8_t)watch->channel_axis});
+    }
+    return cal_digest_finish(&hash);
+}
+
+cal_status cal_prepare(const cal_model *original, const cal_digest *identity,
+                       const cal_limits *limits, cal_prepared **out, cal_error *err)
+{
+    CAL_TRY(refuse_quantized(original, err));
+    CAL_OWNED(cal_prepared) prepared = cal_alloc(1, sizeof(cal_prepared));
+    cal_model *model = prepared->model = cal_model_clone(original);
+    model->proto->n_training_info = 0;
+    CAL_TRY(cal_inline_functions(model, limits, err));
+    CAL_TRY(cal_gather_constants(model, err));
+    CAL_TRY(cal_name_everything(model, err));
+    json_auto_t *before = node_types(model), *hosts = json_object();
+    CAL_TRY(simplify(model, hosts, err));
+    prepared->folded = removed_nodes(before, model, hosts);
+    prepared->watchlist = cal_watchlist_choose(model);
+    prepared->fingerprint = fingerprint(prepared, identity);
+    *out = CAL_TAKE(prepared);
+    return CAL_OK;
+}

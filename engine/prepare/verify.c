@@ -1,0 +1,116 @@
+#include "engine/prepare/verify.h"
+
+#include "engine/prepare/passes.h"
+#include "engine/prepare/upload.h"
+#include "engine/runtime/session.h"
+
+#include <math.h>
+
+/* Rounding leaves float32 outputs about 100 dB apart and float16 ones 50; a wrong adapter or fold
+ * leaves a few. The floors are for outputs that are all but zero. */
+typedef struct {
+    double noise_ratio, noise_floor;
+} tolerance;
+static const tolerance SINGLE = {1e-4, 1e-10}, HALF = {1e-2, 1e-5};
+
+static bool has_node(const cal_model *model, bool (*matches)(const cal_node *node))
+{
+    size_t count = 0;
+    CAL_AUTO cal_node **nodes =
+        cal_message_collect(model->proto, &onnx__node_proto__descriptor, &count);
+    CAL_EACH (node, nodes, count)
+        if (matches(*node))
+            return true;
+    return false;
+}
+
+/* Exporters give inference-time Dropout its third input too, so that one does not count. */
+static bool draws_numbers(const cal_node *node)
+{
+    return cal_node_is_random(node) && !cal_node_is(node, "Dropout");
+}
+
+static bool ranks_values(const cal_node *node)
+{
+    return cal_node_is_any(node, CAL_NAMES("TopK", "NonMaxSuppression"));
+}
+
+static int compare_doubles(const void *a, const void *b)
+{
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+/* Non-finite values become a mark that equals itself. */
+static double *widen(const cal_tensor *tensor, bool sorted, cal_error *err)
+{
+    size_t count = cal_shape_count(&tensor->shape);
+    double *values = cal_try_alloc(count + 1, sizeof *values, err);
+    for (size_t i = 0; values && i < count; i++) {
+        double value = cal_tensor_at(tensor, i);
+        values[i] = isfinite(value) ? value : INFINITY;
+    }
+    if (values && sorted)
+        qsort(values, count, sizeof *values, compare_doubles);
+    return values;
+}
+
+static cal_status mismatch(const char *output, const char *how, cal_error *err)
+{
+    return cal_fail(err, CAL_INVALID, "preparation_mismatch",
+                    "after calibd simplified the model, its output '%s' %s on the first batch. "
+                    "Export the model at opset 13 or later with constants folded, and report this "
+                    "as a bug",
+                    output, how);
+}
+
+/* With `ranked`, a last bit can reorder a selection or change its length. */
+static cal_status compare(const cal_tensor *expected, const cal_tensor *actual, tolerance allowed,
+                          bool ranked, cal_error *err)
+{
+    if (!actual || actual->dtype != expected->dtype)
+        return mismatch(expected->name, "has another type", err);
+    if (!cal_shape_equal(&expected->shape, &actual->shape))
+        return ranked ? CAL_OK : mismatch(expected->name, "has another shape", err);
+    CAL_AUTO double *a = widen(expected, ranked, err), *b = widen(actual, ranked, err);
+    if (!a || !b)
+        return CAL_NO_MEMORY;
+    size_t count = cal_shape_count(&expected->shape), unequal = 0;
+    double signal = 0, noise = 0;
+    for (size_t i = 0; i < count; i++) {
+        unequal += a[i] != b[i];
+        if (isfinite(a[i])) {
+            signal += a[i] * a[i];
+            noise += (a[i] - b[i]) * (a[i] - b[i]);
+        }
+    }
+    /* Integers are labels or indices, and a near tie may fall either way. */
+    bool close = cal_dtype_is_float(expected->dtype)
+                     ? noise <= allowed.noise_ratio * signal + allowed.noise_floor * (double)count
+                     : ranked || unequal <= 1 + count / 10;
+    return close ? CAL_OK : mismatch(expected->name, "has other values", err);
+}
+
+cal_status cal_prepared_verify(const json_t *upload, const char *scratch, const cal_limits *limits,
+                               const cal_tensors *inputs, const cal_tensors *prepared_outputs,
+                               cal_error *err)
+{
+    /* Whether NaN survives a Relu or a Max depends on the kernel. */
+    if (!cal_tensors_are_finite(inputs))
+        return CAL_OK;
+    CAL_SCOPED(cal_upload) original = {0};
+    CAL_TRY(cal_upload_open(upload, scratch, limits, &original, err));
+    if (has_node(original.model, draws_numbers))
+        return CAL_OK;
+    CAL_OWNED(cal_session) session = NULL;
+    cal_session_options options = {.optimization = CAL_OPTIMIZE_NONE};
+    CAL_TRY(cal_session_create(original.model, &options, &session, err));
+    CAL_SCOPED(cal_tensors) outputs = {0};
+    CAL_TRY(cal_session_run(session, inputs, NULL, &outputs, err));
+    tolerance allowed = cal_uses_float16(original.model) ? HALF : SINGLE;
+    bool ranked = has_node(original.model, ranks_values);
+    CAL_EACH (output, outputs.items, outputs.count)
+        CAL_TRY(compare(output, cal_tensors_find(prepared_outputs, output->name), allowed, ranked,
+                        err));
+    return CAL_OK;
+}
