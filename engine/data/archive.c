@@ -2,6 +2,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/map.h"
+#include "engine/base/text.h"
 #include "engine/data/paths.h"
 
 #include <archive.h>
@@ -249,13 +250,25 @@ static cal_status note_link(reader *r, struct archive_entry *entry, const char *
     return CAL_OK;
 }
 
+/* np.savez() names members after tensors, and those often start with a slash. Such a name is kept
+ * as it is when nothing will be written under it. */
+static char *member_name(const reader *r, const char *raw, bool undated)
+{
+    if (undated && !r->folder && cal_path_has_extension(raw, CAL_NAMES("npy")) &&
+        !strstr(raw, "../"))
+        return cal_strdup(raw);
+    return cal_path_resolve(NULL, raw);
+}
+
 static cal_status read_entry(reader *r, struct archive_entry *entry)
 {
     const char *raw = archive_entry_pathname(entry);
     if (!raw)
         return cal_fail(r->err, CAL_INVALID, "invalid_archive",
                         "%s holds a file whose name cannot be decoded; use UTF-8 names", r->label);
-    CAL_AUTO char *name = cal_path_resolve(NULL, raw);
+    time_t date = archive_entry_mtime(entry);
+    cal_member member = {.undated = r->kind == CAL_ARCHIVE_ZIP && date < ZIP_EPOCH + DAY_SECONDS};
+    CAL_AUTO char *name = member_name(r, raw, member.undated);
     if (!name)
         return cal_fail(r->err, CAL_INVALID, "unsafe_path",
                         "%s holds '%.200s', a path that leaves the archive; use relative paths "
@@ -273,8 +286,6 @@ static cal_status read_entry(reader *r, struct archive_entry *entry)
         return cal_fail(r->err, CAL_INVALID, "invalid_archive",
                         "%s is encrypted; pack it without a password", r->label);
 
-    time_t date = archive_entry_mtime(entry);
-    cal_member member = {.undated = r->kind == CAL_ARCHIVE_ZIP && date < ZIP_EPOCH + DAY_SECONDS};
     CAL_TRY(r->folder ? extract_file(r, name, size_bytes)
                       : locate_file(r, entry, size_bytes, &member.extent));
     add_member(r, name, member);

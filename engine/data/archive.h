@@ -23,7 +23,7 @@ cal_archive_kind cal_archive_sniff(const uint8_t *head, size_t size_bytes);
 cal_status cal_archive_detect(const char *path, cal_archive_kind *out, cal_error *err);
 
 typedef struct {
-    char *name;        /* relative, with "/" and without "." or ".." */
+    char *name; /* relative and without "..", but a listed npz member keeps its tensor's name */
     cal_extent extent; /* set by cal_archive_list() only */
     bool undated;      /* it has zip's earliest date, as NumPy's members do */
 } cal_member;

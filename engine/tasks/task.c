@@ -10,6 +10,7 @@ static const struct {
     cal_status (*run)(cal_task *task, cal_error *err);
 } kinds[] = {
     {"model", cal_task_model},
+    {"dataset", cal_task_dataset},
     {NULL, NULL},
 };
 
