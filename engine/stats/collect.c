@@ -209,20 +209,14 @@ static void scan_blocks(scan *s, const float *values, const layout *shape)
     }
 }
 
-static void add_to_mean(cal_mean *mean, float value)
-{
-    cal_sum_add(&mean->sum, value);
-    mean->count++;
-}
-
 static void finish_sample(scan *s)
 {
     if (cal_range_is_empty(s->sample))
         return;
     cal_mean *extremes = s->tensor->extremes;
-    add_to_mean(&extremes[CAL_SAMPLE_LOW], s->sample.low);
-    add_to_mean(&extremes[CAL_SAMPLE_HIGH], s->sample.high);
-    add_to_mean(&extremes[CAL_SAMPLE_MAGNITUDE], CAL_MAX(-s->sample.low, s->sample.high));
+    cal_mean_add(&extremes[CAL_SAMPLE_LOW], s->sample.low);
+    cal_mean_add(&extremes[CAL_SAMPLE_HIGH], s->sample.high);
+    cal_mean_add(&extremes[CAL_SAMPLE_MAGNITUDE], CAL_MAX(-s->sample.low, s->sample.high));
     s->batch = cal_range_union(s->batch, s->sample);
     s->sample = CAL_EMPTY_RANGE;
 }

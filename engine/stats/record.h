@@ -34,6 +34,12 @@ typedef struct {
     uint64_t count;
 } cal_mean;
 
+static inline void cal_mean_add(cal_mean *mean, float value)
+{
+    cal_sum_add(&mean->sum, value);
+    mean->count++;
+}
+
 static inline double cal_mean_value(const cal_mean *mean)
 {
     return mean->count ? cal_sum_value(&mean->sum) / (double)mean->count : 0;
@@ -98,6 +104,9 @@ cal_input_stats *cal_stats_input_entry(cal_stats *stats, const char *name);
 
 const cal_input_stats *cal_stats_find_input(const cal_stats *stats, const char *name); /* or NULL */
 void cal_input_stats_merge(cal_input_stats *into, const cal_input_stats *other);
+
+/* Fails with statistics_mismatch unless they are empty or have this fingerprint. */
+cal_status cal_stats_check_origin(const cal_stats *stats, const char *fingerprint, cal_error *err);
 
 cal_tensor_stats *cal_tensor_stats_create(const char *name);
 void cal_tensor_stats_merge(cal_tensor_stats *into, const cal_tensor_stats *later);

@@ -110,17 +110,23 @@ static bool counts_overflow(const cal_stats *into, const cal_stats *later)
     return into->samples + later->samples > CAL_MAX_COUNT;
 }
 
+cal_status cal_stats_check_origin(const cal_stats *stats, const char *fingerprint, cal_error *err)
+{
+    const char *own = stats->fingerprint.hex;
+    if (!stats->batches || strcmp(own, fingerprint) == 0)
+        return CAL_OK;
+    return cal_fail(err, CAL_CONFLICT, "statistics_mismatch",
+                    "these statistics were collected on another model or instrumentation: their "
+                    "fingerprint is %.12s and the calibration's is %.12s. Collect them from the "
+                    "same model file, with the same version of calibd",
+                    *own ? own : "empty", *fingerprint ? fingerprint : "empty");
+}
+
 cal_status cal_stats_merge(cal_stats *into, const cal_stats *later, cal_error *err)
 {
     if (!into->batches && !into->fingerprint.hex[0])
         into->fingerprint = later->fingerprint;
-    if (later->batches && strcmp(into->fingerprint.hex, later->fingerprint.hex) != 0)
-        return cal_fail(err, CAL_CONFLICT, "statistics_mismatch",
-                        "these statistics were collected on another model or instrumentation "
-                        "(fingerprint %.12s, not %.12s); collect them from the same model file "
-                        "with the same version of calibd",
-                        later->fingerprint.hex[0] ? later->fingerprint.hex : "none",
-                        into->fingerprint.hex[0] ? into->fingerprint.hex : "none");
+    CAL_TRY(cal_stats_check_origin(later, into->fingerprint.hex, err));
     if (counts_overflow(into, later))
         return cal_fail(err, CAL_TOO_LARGE, "too_many_values",
                         "the statistics would count more than 2^60 values of one tensor; "

@@ -1,0 +1,153 @@
+#include "tests/unit/kernel_sweep.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SHORT_LENGTHS = 100, ALIGNMENTS = 16, MAX_WIDTH = 50 };
+
+typedef enum { DENSE, HALF_ZEROS, ANY_BITS, FLAVOURS } flavour;
+
+typedef struct {
+    const cal_kernels *kernels, *scalar;
+    unsigned state;
+    flavour flavour;
+    uint32_t tables[2][CAL_KEY_COUNT];
+} sweep;
+
+static uint32_t bits_of(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static float draw(sweep *s)
+{
+    static const float special[] = {NAN, INFINITY, -INFINITY, -3e38F, 1e-45F, -1e-45F, 0, -0.0F};
+    unsigned choice = (unsigned)rand_r(&s->state) >> 8;
+    if (s->flavour == HALF_ZEROS && choice % 2)
+        return choice % 4 == 1 ? 0.0F : -0.0F;
+    if (s->flavour != ANY_BITS)
+        return (float)(rand_r(&s->state) - RAND_MAX / 3) * 1e-8F;
+    uint32_t bits = (uint32_t)rand_r(&s->state) << 1 ^ choice;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return choice % 32 ? value : special[choice / 32 % 8];
+}
+
+/* The values end where the block does, so that a sanitizer sees any read beyond them. */
+static float *draw_block(sweep *s, size_t count)
+{
+    float *block = malloc(count ? count * sizeof *block : 1);
+    if (!block)
+        abort();
+    for (size_t i = 0; i < count; i++)
+        block[i] = draw(s);
+    return block;
+}
+
+static bool same_moments(cal_moments a, cal_moments b)
+{
+    if (!isfinite(a.sum) || !isfinite(b.sum))
+        return !isfinite(a.sum) && !isfinite(b.sum);
+    return a.min == b.min && a.max == b.max && bits_of(a.sum) == bits_of(b.sum);
+}
+
+/* A count in a wrong bin stays in the table, to be found at the end. */
+static bool same_counts(sweep *s, const float *values, size_t count)
+{
+    bool same = s->kernels->count(values, count, s->tables[0]) ==
+                s->scalar->count(values, count, s->tables[1]);
+    for (size_t i = 0; i < count; i++) {
+        uint32_t key = bits_of(values[i]) >> CAL_KEY_SHIFT;
+        same = same && s->tables[0][key] == s->tables[1][key];
+    }
+    return same;
+}
+
+static bool same_for_run(sweep *s, size_t count, size_t offset)
+{
+    float *block = draw_block(s, offset + count);
+    const float *values = block + offset;
+    bool same = same_moments(s->kernels->run(values, count), s->scalar->run(values, count)) &&
+                same_counts(s, values, count);
+    free(block);
+    if (!same)
+        printf("run or count differs at length %zu, offset %zu\n", count, offset);
+    return same;
+}
+
+static bool same_for_columns(sweep *s, size_t rows, size_t width, size_t offset)
+{
+    size_t stride = width + offset % 3;
+    float *block = draw_block(s, offset + (rows ? (rows - 1) * stride + width : width));
+    float min[2][MAX_WIDTH + 1], max[2][MAX_WIDTH + 1], sum[2][MAX_WIDTH + 1];
+    for (size_t side = 0; side < 2; side++) {
+        for (size_t i = 0; i <= MAX_WIDTH; i++)
+            min[side][i] = max[side][i] = sum[side][i] = (float)i / 8;
+        (side ? s->scalar : s->kernels)
+            ->columns(block + offset, rows, width, stride,
+                      (cal_moment_arrays){min[side], max[side], sum[side]});
+    }
+    free(block);
+    for (size_t i = 0; i <= MAX_WIDTH; i++) {
+        if (!same_moments((cal_moments){min[0][i], max[0][i], sum[0][i]},
+                          (cal_moments){min[1][i], max[1][i], sum[1][i]})) {
+            printf("columns differs at %zu rows of %zu, offset %zu\n", rows, width, offset);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool same_for_drain(sweep *s)
+{
+    bool same = memcmp(s->tables[0], s->tables[1], sizeof s->tables[0]) == 0;
+    uint64_t into[2][CAL_PAGE_BINS];
+    for (size_t i = 0; i < CAL_PAGE_BINS; i++)
+        into[0][i] = into[1][i] = UINT32_MAX - i;
+    for (size_t key = 0; key < CAL_KEY_COUNT; key += CAL_PAGE_BINS)
+        same &= s->kernels->drain(s->tables[0] + key, into[0]) ==
+                s->scalar->drain(s->tables[1] + key, into[1]);
+    same = same && memcmp(into[0], into[1], sizeof into[0]) == 0 &&
+           memcmp(s->tables[0], s->tables[1], sizeof s->tables[0]) == 0;
+    if (!same)
+        printf("the tables differ before or after drain\n");
+    return same;
+}
+
+static bool same_for_flavour(sweep *s)
+{
+    static const size_t long_lengths[] = {1007, 1023, 1024, 1025, 1040, 2047, 2048, 2049, 5003};
+    static const size_t row_counts[] = {0, 1, 2, 15, 16, 17, 35};
+    bool same = true;
+    for (size_t offset = 0; offset < ALIGNMENTS; offset++) {
+        for (size_t count = 0; count <= SHORT_LENGTHS; count++)
+            same = same && same_for_run(s, count, offset);
+        for (size_t i = 0; i < sizeof long_lengths / sizeof *long_lengths; i++)
+            same = same && same_for_run(s, long_lengths[i], offset);
+        for (size_t width = 0; width <= MAX_WIDTH; width++)
+            for (size_t i = 0; i < sizeof row_counts / sizeof *row_counts; i++)
+                same = same && same_for_columns(s, row_counts[i], width, offset);
+    }
+    return same && same_for_drain(s);
+}
+
+bool kernels_match_scalar(const cal_kernels *kernels, unsigned seed)
+{
+    sweep *s = calloc(1, sizeof *s);
+    if (!s)
+        abort();
+    s->kernels = kernels;
+    s->scalar = cal_kernels_available()[0];
+    s->state = seed;
+    bool same = true;
+    for (s->flavour = DENSE; same && s->flavour < FLAVOURS; s->flavour++)
+        same = same_for_flavour(s);
+    free(s);
+    printf("%s kernels %s the scalar ones (seed %u)\n", kernels->name,
+           same ? "match" : "DIFFER from", seed);
+    return same;
+}
