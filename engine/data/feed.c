@@ -100,6 +100,7 @@ static cal_status read_batch(const cal_feed *feed, size_t index, cal_batch *out,
             CAL_TRY(make_constant(feed, index, &binding->slots[i], data_count, &out->inputs, err));
     sort_inputs(feed, &out->inputs);
     out->samples = cal_schedule_batch_samples(&feed->schedule, index);
+    out->repeats = feed->schedule.fixed ? feed->schedule.batch_size - out->samples : 0;
     return CAL_OK;
 }
 

@@ -30,13 +30,16 @@ static OrtStatus *configure(const cal_session_options *wanted, OrtSessionOptions
 {
     static const GraphOptimizationLevel levels[] = {[CAL_OPTIMIZE_ALL] = ORT_ENABLE_ALL,
                                                     [CAL_OPTIMIZE_BASIC] = ORT_ENABLE_BASIC,
-                                                    [CAL_OPTIMIZE_NONE] = ORT_DISABLE_ALL};
+                                                    [CAL_OPTIMIZE_NONE] = ORT_DISABLE_ALL,
+                                                    [CAL_OPTIMIZE_DONE] = ORT_DISABLE_ALL};
     const OrtApi *ort = cal_ort();
     ORT_TRY(cal_ort_options(levels[wanted->optimization], out));
     ORT_TRY(ort->SetIntraOpNumThreads(*out, CAL_MAX(wanted->threads, 1)));
+    if (wanted->save_path)
+        ORT_TRY(ort->SetOptimizedModelFilePath(*out, wanted->save_path));
     /* Packing copies every weight, which an unoptimised session does not run long enough to repay.
      */
-    if (wanted->optimization == CAL_OPTIMIZE_NONE)
+    if (wanted->optimization == CAL_OPTIMIZE_NONE || wanted->save_path)
         ORT_TRY(ort->AddSessionConfigEntry(*out, "session.disable_prepacking", "1"));
     /* Threads that spin between runs would take cores from another session. */
     return ort->AddSessionConfigEntry(*out, "session.force_spinning_stop", "1");

@@ -10,11 +10,13 @@ typedef enum {
     CAL_OPTIMIZE_ALL,   /* the runtime's default */
     CAL_OPTIMIZE_BASIC, /* leaves QDQ unfused: float arithmetic that cannot saturate */
     CAL_OPTIMIZE_NONE,
+    CAL_OPTIMIZE_DONE, /* for a model that the runtime has optimised and saved */
 } cal_optimization;
 
 typedef struct {
     int threads; /* inside one run; 0 means 1 */
     cal_optimization optimization;
+    const char *save_path; /* where to write the optimised model, which suits this CPU only */
 } cal_session_options;
 
 /* Receives the float32 tensors that pass the taps (tap.h), on the thread that called run. The

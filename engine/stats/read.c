@@ -3,8 +3,6 @@
 #include "engine/base/file.h"
 #include "engine/stats/format.h"
 
-enum { MAX_INPUTS = 1 << 14, MAX_TENSORS = 1 << 17 };
-
 /* The first fault sticks, and from then on everything reads as zero. */
 typedef struct {
     const uint8_t *at, *end;
@@ -227,9 +225,11 @@ static void get_stats(reader *r, cal_stats *stats)
         get_bytes(r, &shard, sizeof shard);
         CAL_PUSH(stats->shards, stats->shard_count, shard);
     }
-    for (uint64_t left = get_count(r, stats->batches ? MAX_INPUTS : 0); left && !r->fault; left--)
+    for (uint64_t left = get_count(r, stats->batches ? CAL_MAX_INPUTS : 0); left && !r->fault;
+         left--)
         get_input(r, stats);
-    for (uint64_t left = get_count(r, stats->batches ? MAX_TENSORS : 0); left && !r->fault; left--)
+    for (uint64_t left = get_count(r, stats->batches ? CAL_MAX_TENSORS : 0); left && !r->fault;
+         left--)
         get_tensor(r, stats);
     require(r, r->at == r->end, "it goes on after its last tensor");
 }

@@ -11,7 +11,12 @@
 
 #include <math.h>
 
-enum { CAL_LOG_BATCHES = 4096, CAL_MAX_CHANNELS = 1 << 16 };
+enum {
+    CAL_LOG_BATCHES = 4096,
+    CAL_MAX_CHANNELS = 1 << 16,
+    CAL_MAX_INPUTS = 1 << 14,
+    CAL_MAX_TENSORS = 1 << 17,
+};
 
 /* No count exceeds this, so two can be added and the sum checked. */
 #define CAL_MAX_COUNT (1ULL << 60)
@@ -104,6 +109,9 @@ cal_input_stats *cal_stats_input_entry(cal_stats *stats, const char *name);
 
 const cal_input_stats *cal_stats_find_input(const cal_stats *stats, const char *name); /* or NULL */
 void cal_input_stats_merge(cal_input_stats *into, const cal_input_stats *other);
+
+/* Fails if they have more tensors or inputs than a file may hold. */
+cal_status cal_stats_check_size(const cal_stats *stats, cal_error *err);
 
 /* Fails with statistics_mismatch unless they are empty or have this fingerprint. */
 cal_status cal_stats_check_origin(const cal_stats *stats, const char *fingerprint, cal_error *err);

@@ -110,6 +110,16 @@ static bool counts_overflow(const cal_stats *into, const cal_stats *later)
     return into->samples + later->samples > CAL_MAX_COUNT;
 }
 
+cal_status cal_stats_check_size(const cal_stats *stats, cal_error *err)
+{
+    if (stats->tensor_count <= CAL_MAX_TENSORS && stats->input_count <= CAL_MAX_INPUTS)
+        return CAL_OK;
+    return cal_fail(
+        err, CAL_TOO_LARGE, "too_many_tensors",
+        "a calibration holds at most %d tensors and %d inputs; spread them over several",
+        CAL_MAX_TENSORS, CAL_MAX_INPUTS);
+}
+
 cal_status cal_stats_check_origin(const cal_stats *stats, const char *fingerprint, cal_error *err)
 {
     const char *own = stats->fingerprint.hex;

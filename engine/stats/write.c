@@ -161,6 +161,7 @@ uint8_t *cal_stats_encode(const cal_stats *stats, size_t *size_bytes)
 
 cal_status cal_stats_save(const cal_stats *stats, const char *path, cal_error *err)
 {
+    CAL_TRY(cal_stats_check_size(stats, err));
     size_t size_bytes;
     CAL_AUTO uint8_t *bytes = cal_stats_encode(stats, &size_bytes);
     return cal_file_write(path, bytes, size_bytes, err);

@@ -1,0 +1,30 @@
+#include "engine/observe/replay.h"
+
+#include "engine/base/parallel.h"
+#include "engine/observe/observer.h"
+
+typedef struct {
+    cal_round *round;
+    const cal_samples *samples;
+} replay;
+
+static cal_status observe_batch(void *user, int thread, size_t index, cal_error *err)
+{
+    const replay *work = user;
+    const cal_batch *batch = &work->samples->batches[index];
+    return cal_round_observe(work->round, thread, index, &batch->inputs,
+                             (cal_batch_rows){batch->samples, batch->repeats}, NULL, err);
+}
+
+cal_status cal_observe_samples(const cal_model *model, const cal_watchlist *watchlist,
+                               const cal_samples *samples, int threads, cal_stats **out,
+                               cal_error *err)
+{
+    CAL_OWNED(cal_observer) observer = NULL;
+    CAL_TRY(cal_observer_create(model, watchlist, threads, &observer, err));
+    CAL_OWNED(cal_round) round = cal_round_create(observer, samples->count);
+    CAL_TRY(
+        cal_parallel_for(threads, samples->count, observe_batch, &(replay){round, samples}, err));
+    *out = NULL;
+    return cal_round_finish(round, out, err);
+}

@@ -1,0 +1,158 @@
+#include "engine/runtime/tapped.h"
+
+#include "engine/graph/edit.h"
+#include "engine/graph/index.h"
+#include "engine/runtime/tap.h"
+
+#include <malloc.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define BLOCKED_DOMAIN "com.microsoft.nchwc"
+
+/* The optimised model passes through memory as one protobuf. */
+enum { MAX_REWRITTEN_BYTES = 1 << 30 };
+
+static cal_status insert_taps(cal_model *model, const cal_tap *taps, size_t count, cal_error *err)
+{
+    CAL_AUTO const char **names = cal_alloc(count + 1, sizeof *names);
+    for (size_t i = 0; i < count; i++)
+        names[i] = taps[i].name;
+    return cal_taps_insert(model, names, count, err);
+}
+
+/* The runtime does not publish its block size, but pads four channels up to it. 0 for none. */
+static size_t find_block_size(const cal_model *like)
+{
+    float zeros[4] = {0};
+    cal_tensor input = {"in", CAL_F32, {4, {1, CAL_COUNT(zeros), 1, 1}}, zeros};
+    CAL_OWNED(cal_model) probe = cal_model_create_like(like);
+    cal_graph *graph = probe->proto->graph;
+    CAL_APPEND(probe, graph, input, cal_value_info_create(probe, "in", CAL_F32, &input.shape));
+    CAL_APPEND(probe, graph, output, cal_value_info_create(probe, "out", CAL_F32, NULL));
+    cal_graph_add_node(probe, graph, "ReorderInput", CAL_NAMES("in"), "out")->domain =
+        BLOCKED_DOMAIN;
+    cal_model_import(probe, BLOCKED_DOMAIN, 1);
+
+    cal_error ignored;
+    CAL_OWNED(cal_session) session = NULL;
+    CAL_SCOPED(cal_tensors) outputs = {0};
+    cal_session_options options = {.optimization = CAL_OPTIMIZE_NONE};
+    if (cal_session_create(probe, &options, &session, &ignored) != CAL_OK ||
+        cal_session_run(session, &(cal_tensors){&input, 1}, NULL, &outputs, &ignored) != CAL_OK ||
+        outputs.count != 1 || outputs.items[0].shape.rank != 4)
+        return 0;
+    return (size_t)outputs.items[0].shape.dims[1];
+}
+
+/* Blocking pays along a chain of 2-D convolutions. Only the main graph's tensors can be outputs. */
+static bool is_worth_rewriting(const cal_model *model, const cal_tap *taps, size_t count)
+{
+    CAL_OWNED(cal_index) index = cal_index_create(model);
+    for (size_t i = 0; i < count; i++) {
+        const cal_value *value = cal_index_find(index, taps[i].name);
+        if (!value || value->graph != model->proto->graph)
+            return false;
+    }
+    size_t convolutions = 0;
+    CAL_EACH (op, index->ops, index->op_count) {
+        const cal_value *weight = cal_node_is(op->node, "Conv") ? cal_op_input(op, 1) : NULL;
+        convolutions += weight && weight->constant && weight->constant->n_dims == 4;
+    }
+    return convolutions > 1 && cal_model_size_bytes(model) < MAX_REWRITTEN_BYTES;
+}
+
+static cal_status save_optimized(const cal_model *model, const cal_tap *taps, size_t count,
+                                 const char *path, cal_error *err)
+{
+    CAL_OWNED(cal_model) exposed = cal_model_clone(model);
+    CAL_OWNED(cal_index) index = cal_index_create(exposed);
+    for (size_t i = 0; i < count; i++)
+        if (!cal_index_find(index, taps[i].name)->is_output)
+            CAL_APPEND(exposed, exposed->proto->graph, output,
+                       cal_value_info_create(exposed, taps[i].name, CAL_F32, NULL));
+    CAL_OWNED(cal_session) session = NULL;
+    return cal_session_create(exposed, &(cal_session_options){.save_path = path}, &session, err);
+}
+
+static cal_status optimize(const cal_model *model, const cal_tap *taps, size_t count,
+                           cal_model **out, cal_error *err)
+{
+    int file = memfd_create("optimized", MFD_CLOEXEC);
+    if (file < 0)
+        return cal_fail_errno(err, "cannot create a file in memory");
+    CAL_AUTO char *path = cal_format("/proc/self/fd/%d", file);
+    cal_status status = save_optimized(model, taps, count, path, err);
+    if (status == CAL_OK)
+        status = cal_model_load(path, false, &CAL_DEFAULT_LIMITS, out, err);
+    close(file);
+    return status;
+}
+
+/* Drops the outputs that were added, which come last. */
+static cal_status restore_outputs(cal_graph *graph, const cal_graph *original, cal_error *err)
+{
+    for (size_t i = 0; i < original->n_output; i++)
+        if (i >= graph->n_output || !cal_equal(graph->output[i]->name, original->output[i]->name))
+            return cal_fail(err, CAL_INTERNAL, "internal_error", "the runtime moved an output");
+    graph->n_output = original->n_output;
+    return CAL_OK;
+}
+
+static void move_ahead_of_conversion(cal_tap *tap, const cal_index *index, size_t block)
+{
+    const cal_value *value = cal_index_find(index, tap->name);
+    const cal_node *node = value && value->producer ? value->producer->node : NULL;
+    if (!tap->may_be_blocked || !node || !cal_equal(node->domain, BLOCKED_DOMAIN) ||
+        !cal_equal(node->op_type, "ReorderOutput") || cal_attr_int(node, "channels_last", 0) ||
+        cal_attr_int(node, "channels", 0) <= 0)
+        return;
+    tap->name = node->input[0];
+    tap->block = block;
+    tap->channels = (size_t)cal_attr_int(node, "channels", 0);
+}
+
+static cal_status create_blocked(const cal_model *model, cal_tap *taps, size_t count, size_t block,
+                                 cal_session **out, cal_error *err)
+{
+    CAL_OWNED(cal_model) optimized = NULL;
+    CAL_TRY(optimize(model, taps, count, &optimized, err));
+    CAL_TRY(restore_outputs(optimized->proto->graph, model->proto->graph, err));
+    CAL_OWNED(cal_index) index = cal_index_create(optimized);
+    CAL_AUTO cal_tap *moved = cal_alloc(count + 1, sizeof *moved);
+    for (size_t i = 0; i < count; i++) {
+        moved[i] = taps[i];
+        move_ahead_of_conversion(&moved[i], index, block);
+    }
+    CAL_TRY(insert_taps(optimized, moved, count, err));
+    /* The session outlives `optimized`: the runtime copies the weights that it is given. */
+    cal_session_options options = {.optimization = CAL_OPTIMIZE_DONE};
+    CAL_TRY(cal_session_create(optimized, &options, out, err));
+    for (size_t i = 0; i < count; i++) {
+        taps[i].block = moved[i].block;
+        taps[i].channels = moved[i].channels;
+    }
+    return CAL_OK;
+}
+
+static cal_status create_plain(const cal_model *model, const cal_tap *taps, size_t count,
+                               cal_session **out, cal_error *err)
+{
+    CAL_OWNED(cal_model) tapped = cal_model_clone(model);
+    CAL_TRY(insert_taps(tapped, taps, count, err));
+    return cal_session_create(tapped, NULL, out, err);
+}
+
+cal_status cal_session_create_tapped(const cal_model *model, cal_tap *taps, size_t count,
+                                     cal_session **out, cal_error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        taps[i].block = 0;
+    size_t block = is_worth_rewriting(model, taps, count) ? find_block_size(model) : 0;
+    cal_error ignored;
+    if (!block || create_blocked(model, taps, count, block, out, &ignored) != CAL_OK)
+        CAL_TRY(create_plain(model, taps, count, out, err));
+    /* Loading leaves several freed copies of the weights in the heap. */
+    malloc_trim(0);
+    return CAL_OK;
+}

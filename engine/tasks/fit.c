@@ -1,0 +1,125 @@
+/* partial_fit: one observer pass over a data set, added to the calibration's total. */
+#include "engine/base/json.h"
+#include "engine/observe/pass.h"
+#include "engine/prepare/verify.h"
+#include "engine/tasks/kinds.h"
+#include "engine/tasks/totals.h"
+
+enum { DEFAULT_CHECKPOINT_SECONDS = 30 };
+
+/* What stays in the worker for the next fit of the same model. */
+typedef struct {
+    cal_prepared *prepared;
+    cal_observer *observer; /* made once a feed has been found to suit the model */
+} warm_model;
+
+typedef struct {
+    cal_task *task;
+    size_t samples;
+} fit_job;
+
+static void release_warm_model(void *value)
+{
+    warm_model *warm = value;
+    cal_observer_free(warm->observer);
+    cal_prepared_free(warm->prepared);
+    free(warm);
+}
+
+static cal_status find_warm_model(cal_task *task, warm_model **out, cal_error *err)
+{
+    const char *path = cal_json_string_at(task->input, "prepared");
+    CAL_AUTO char *key = cal_format("observer %d %s", task->threads, path);
+    *out = cal_task_cache_get(task->cache, key);
+    if (*out)
+        return CAL_OK;
+    cal_task_cache_clear(task->cache);
+    cal_prepared *prepared = NULL;
+    CAL_TRY(cal_prepared_load(path, &prepared, err));
+    *out = cal_alloc(1, sizeof **out);
+    (*out)->prepared = prepared;
+    cal_task_cache_put(task->cache, key, *out, release_warm_model);
+    return CAL_OK;
+}
+
+static cal_status open_feed(const cal_task *task, const cal_model *model, cal_feed **out,
+                            cal_error *err)
+{
+    const json_t *options = json_object_get(task->input, "options");
+    size_t input_count = 0;
+    CAL_AUTO cal_port *inputs = cal_model_inputs(model, &input_count);
+    cal_feed_request request = {.path = cal_json_string_at(task->input, "dataset"),
+                                .options = json_is_object(options) ? options : NULL,
+                                .inputs = inputs,
+                                .input_count = input_count,
+                                .scratch = task->scratch,
+                                .limits = task->limits};
+    return cal_feed_open(&request, out, err);
+}
+
+static double number_or(const json_t *object, const char *key, double fallback)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : fallback;
+}
+
+static void show_progress(void *user, size_t samples)
+{
+    const fit_job *job = user;
+    cal_task_progress(job->task, "observe", samples, job->samples);
+}
+
+static cal_status verify(void *user, const cal_tensors *inputs, const cal_tensors *outputs,
+                         cal_error *err)
+{
+    const cal_task *task = ((const fit_job *)user)->task;
+    return cal_prepared_verify(json_object_get(task->input, "model"), task->scratch, &task->limits,
+                               inputs, outputs, err);
+}
+
+static cal_status collect(cal_task *task, const warm_model *warm, cal_feed *feed, cal_stats **out,
+                          cal_error *err)
+{
+    const json_t *input = task->input;
+    fit_job job = {.task = task};
+    cal_pass pass = {
+        .observer = warm->observer,
+        .fingerprint = warm->prepared->fingerprint,
+        .feed = feed,
+        .batches = (size_t)fmin((double)cal_feed_batch_count(feed),
+                                fmax(number_or(input, "max_batches", INFINITY), 0)),
+        .threads = CAL_MAX(task->threads, 1),
+        .checkpoint = cal_json_string_at(input, "checkpoint"),
+        .checkpoint_seconds = number_or(input, "checkpoint_seconds", DEFAULT_CHECKPOINT_SECONDS),
+        .user = &job,
+        .on_progress = show_progress,
+        .on_first_batch = json_is_true(json_object_get(input, "verify")) ? verify : NULL};
+    for (size_t i = 0; i < pass.batches; i++)
+        job.samples += cal_feed_batch_samples(feed, i);
+    return cal_pass_run(&pass, out, err);
+}
+
+cal_status cal_task_fit(cal_task *task, cal_error *err)
+{
+    warm_model *warm = NULL;
+    CAL_TRY(find_warm_model(task, &warm, err));
+    const cal_prepared *prepared = warm->prepared;
+    CAL_OWNED(cal_feed) feed = NULL;
+    CAL_TRY(open_feed(task, prepared->model, &feed, err));
+    if (!warm->observer)
+        CAL_TRY(cal_observer_create(prepared->model, &prepared->watchlist, task->threads,
+                                    &warm->observer, err));
+    CAL_OWNED(cal_stats) fit = NULL;
+    CAL_TRY(collect(task, warm, feed, &fit, err));
+    if (fit->batches)
+        CAL_PUSH(fit->shards, fit->shard_count, fit->digest);
+
+    const json_t *options = json_object_get(task->input, "options");
+    CAL_TRY(cal_task_add_fit(task, fit, number_or(options, "max_drift", INFINITY), err));
+    json_array_extend(cal_task_fit_warnings(task), cal_feed_notes(feed));
+    if (fit->batches < cal_feed_batch_count(feed))
+        cal_warn(cal_task_fit_warnings(task), "max_batches_reached",
+                 "the calibration's max_batches let in %zu of this data's %zu batches",
+                 (size_t)fit->batches, cal_feed_batch_count(feed));
+    return CAL_OK;
+}

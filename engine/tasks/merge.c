@@ -1,0 +1,45 @@
+/* Takes in statistics that were collected elsewhere, as one fit. */
+#include "engine/base/json.h"
+#include "engine/observe/summary.h"
+#include "engine/prepare/prepared.h"
+#include "engine/tasks/kinds.h"
+#include "engine/tasks/totals.h"
+
+static cal_status check_model(const cal_task *task, const cal_stats *fit, cal_error *err)
+{
+    const char *path = cal_json_string_at(task->input, "prepared");
+    CAL_OWNED(cal_prepared) prepared = NULL;
+    if (path)
+        CAL_TRY(cal_prepared_load(path, &prepared, err));
+    return cal_stats_check_origin(fit, prepared ? prepared->fingerprint.hex : "", err);
+}
+
+static cal_status check_shards(const cal_task *task, const cal_stats *fit, cal_error *err)
+{
+    const json_t *list = json_object_get(task->input, "known");
+    CAL_SCOPED(cal_map) known = {0};
+    for (size_t i = 0; i < json_array_size(list); i++)
+        cal_map_put(&known, json_string_value(json_array_get(list, i)), NULL);
+    for (size_t i = 0; i < fit->shard_count; i++) {
+        json_auto_t *shard = cal_shard_json(fit->shards[i]);
+        if (cal_map_has(&known, json_string_value(shard)))
+            return cal_fail(err, CAL_CONFLICT, "shard_already_counted",
+                            "the calibration already counts shard %s, so nothing was merged; to "
+                            "replace it, first delete the fit that lists it",
+                            json_string_value(shard));
+    }
+    return CAL_OK;
+}
+
+cal_status cal_task_merge(cal_task *task, cal_error *err)
+{
+    CAL_OWNED(cal_stats) fit = NULL;
+    CAL_TRY(cal_task_load_stats(task->input, "path", &fit, err));
+    if (!fit->shard_count)
+        return cal_fail(err, CAL_INVALID, "invalid_statistics",
+                        "the statistics file counts no finished fit; export a calibration that "
+                        "has been fitted");
+    CAL_TRY(check_model(task, fit, err));
+    CAL_TRY(check_shards(task, fit, err));
+    return cal_task_add_fit(task, fit, INFINITY, err);
+}
