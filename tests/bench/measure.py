@@ -133,7 +133,7 @@ def node_multiply_adds(node, kernel, weights):
 
 
 def multiply_adds(path, feed, integer):
-    """Counts those of a float model, or those that a quantized one really runs in integer kernels."""
+    """Counts those of a float model, or those that a quantized one runs in integer kernels."""
     levels = onnxruntime.GraphOptimizationLevel
     graph, kernels = profile(
         path, feed, levels.ORT_ENABLE_ALL if integer else levels.ORT_ENABLE_BASIC

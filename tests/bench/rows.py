@@ -1,9 +1,11 @@
 """Makes and scores the rows of the accuracy tables. The peers' rows are kept between runs."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.metadata
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -32,7 +34,8 @@ class Stopwatch:
 
     def time(self, function, *arguments):
         wall, cpu = time.perf_counter(), time.process_time()
-        result = function(*arguments)
+        with contextlib.redirect_stdout(sys.stderr):  # the peers print, and stdout is the table's
+            result = function(*arguments)
         self.wall += time.perf_counter() - wall
         self.cpu += time.process_time() - cpu
         return result
