@@ -2,6 +2,7 @@
 
 #include "engine/graph/edit.h"
 #include "engine/graph/index.h"
+#include "engine/graph/store.h"
 #include "engine/runtime/tap.h"
 
 #include <malloc.h>
@@ -75,6 +76,15 @@ static cal_status save_optimized(const cal_model *model, const cal_tap *taps, si
     return cal_session_create(exposed, &(cal_session_options){.save_path = path}, &session, err);
 }
 
+/* Weights that the runtime left alone are still references, as cal_ort_load() wrote them. */
+static cal_status load_optimized(const char *path, cal_model **out, cal_error *err)
+{
+    CAL_SCOPED(cal_mapping) file = {0};
+    CAL_TRY(cal_mapping_open(path, &file, err));
+    return cal_model_parse(file.bytes, file.size_bytes, &(cal_weight_source){.folder = "/"},
+                           &CAL_DEFAULT_LIMITS, out, err);
+}
+
 static cal_status optimize(const cal_model *model, const cal_tap *taps, size_t count,
                            cal_model **out, cal_error *err)
 {
@@ -84,7 +94,7 @@ static cal_status optimize(const cal_model *model, const cal_tap *taps, size_t c
     CAL_AUTO char *path = cal_format("/proc/self/fd/%d", file);
     cal_status status = save_optimized(model, taps, count, path, err);
     if (status == CAL_OK)
-        status = cal_model_load(path, false, &CAL_DEFAULT_LIMITS, out, err);
+        status = load_optimized(path, out, err);
     close(file);
     return status;
 }
@@ -125,7 +135,7 @@ static cal_status create_blocked(const cal_model *model, cal_tap *taps, size_t c
         move_ahead_of_conversion(&moved[i], index, block);
     }
     CAL_TRY(insert_taps(optimized, moved, count, err));
-    /* The session outlives `optimized`: the runtime copies the weights that it is given. */
+    /* The session outlives `optimized`: the runtime copies or maps weights for itself. */
     cal_session_options options = {.optimization = CAL_OPTIMIZE_DONE};
     CAL_TRY(cal_session_create(optimized, &options, out, err));
     for (size_t i = 0; i < count; i++) {
