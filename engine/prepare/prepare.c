@@ -72,8 +72,10 @@ static cal_status simplify(cal_model *model, json_t *hosts, cal_error *err)
 {
     CAL_TRY(cal_widen_float16(model, err));
     cal_bypass_no_ops(model);
-    if (cal_opset_needs_types(model))
+    if (cal_opset_needs_types(model)) {
+        CAL_TRY(cal_fold_constants(model, err));
         CAL_TRY(cal_model_infer(model, err));
+    }
     CAL_TRY(cal_opset_raise(model, least_opset(model), err));
     CAL_TRY(cal_fold_constants(model, err));
     CAL_TRY(cal_model_infer(model, err));

@@ -213,9 +213,8 @@ static void complete(const survey *work, Onnx__ValueInfoProto **ports, size_t co
     }
 }
 
-cal_status cal_model_infer(cal_model *model, cal_error *err)
+static cal_status infer_once(cal_model *model, cal_error *err)
 {
-    CAL_TRY(cal_ort_start(err));
     CAL_OWNED(cal_index) index = cal_index_create(model);
     CAL_AUTO Onnx__ValueInfoProto **found =
         cal_alloc(index->value_count + 1, sizeof(Onnx__ValueInfoProto *));
@@ -232,5 +231,61 @@ cal_status cal_model_infer(cal_model *model, cal_error *err)
     CAL_EACH (value, index->values, index->value_count)
         if (found[value->id] && !value->is_input && !value->is_output)
             CAL_APPEND(model, value->graph, value_info, found[value->id]);
+    return CAL_OK;
+}
+
+/* What is known of the shape that a vector spells: its length, and the sizes that are constant. */
+static cal_shape spelled_shape(const cal_value *vector)
+{
+    if (!vector || vector->shape.rank != 1 || vector->shape.dims[0] < 0 ||
+        vector->shape.dims[0] > CAL_MAX_RANK)
+        return (cal_shape){.rank = -1};
+    cal_shape shape = {.rank = (int)vector->shape.dims[0]};
+    for (int i = 0; i < shape.rank; i++)
+        shape.dims[i] = -1;
+    const cal_op *join = vector->producer;
+    if (!join || !cal_node_is(join->node, "Concat"))
+        return shape;
+    int64_t at = 0;
+    CAL_EACH (item, join->inputs, join->node->n_input) {
+        const cal_value *part = *item;
+        if (!part || part->shape.rank != 1 || part->shape.dims[0] < 0 ||
+            part->shape.dims[0] > shape.rank - at)
+            break;
+        const int64_t *sizes = part->constant ? cal_initializer_view(part->constant).data : NULL;
+        for (int64_t i = 0; i < part->shape.dims[0]; i++, at++)
+            if (sizes && part->dtype == CAL_I64 && sizes[i] > 0)
+                shape.dims[at] = sizes[i];
+    }
+    return shape;
+}
+
+/* The runtime gives up on a Reshape to a computed shape, and so on most of an exported transformer.
+ * Declares the rank of each, and returns whether there was any. */
+static bool declare_reshapes(cal_model *model)
+{
+    CAL_OWNED(cal_index) index = cal_index_create(model);
+    bool declared = false;
+    CAL_EACH (op, index->ops, index->op_count) {
+        const cal_value *output = op->outputs[0];
+        if (!cal_node_is(op->node, "Reshape") || !output || output->shape.rank >= 0)
+            continue;
+        cal_shape shape = spelled_shape(cal_op_input(op, 1));
+        CAL_EACH (info, op->graph->value_info, op->graph->n_value_info)
+            if (shape.rank >= 0 && cal_equal((*info)->name, output->name)) {
+                *info = cal_value_info_create(model, output->name, output->dtype, &shape);
+                declared = true;
+            }
+    }
+    return declared;
+}
+
+cal_status cal_model_infer(cal_model *model, cal_error *err)
+{
+    enum { MAX_ROUNDS = 4 };
+    CAL_TRY(cal_ort_start(err));
+    CAL_TRY(infer_once(model, err));
+    for (int round = 1; round < MAX_ROUNDS && declare_reshapes(model); round++)
+        CAL_TRY(infer_once(model, err));
     return CAL_OK;
 }
