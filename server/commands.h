@@ -2,3 +2,6 @@
 #pragma once
 
 enum { CAL_EXIT_USAGE = 2 };
+
+int cal_quantize_command(int argc, char **argv);
+int cal_fit_command(int argc, char **argv);

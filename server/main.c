@@ -16,6 +16,8 @@ static const struct {
     int (*run)(int argc, char **argv);
     const char *summary; /* NULL keeps it out of the help */
 } commands[] = {
+    {"quantize", cal_quantize_command, "calibrate and quantize a model"},
+    {"fit", cal_fit_command, "turn one shard of data into a statistics file"},
     {"version", show_version, "print the version"},
     {"help", show_help, "print this text"},
     {"--version", show_version, NULL},
