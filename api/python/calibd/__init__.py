@@ -1,0 +1,23 @@
+"""Client of calibd, the daemon that calibrates and quantizes ONNX models.
+
+import calibd
+
+calibd.quantize("model.onnx", samples).save("model.int8.onnx")
+"""
+
+from calibd._client import Calibration, Client, quantize
+from calibd._errors import CalibdError, CalibdWarning
+from calibd._models import pack_model
+from calibd._results import QParams, Quantized, Ranges
+
+__all__ = [
+    "CalibdError",
+    "CalibdWarning",
+    "Calibration",
+    "Client",
+    "QParams",
+    "Quantized",
+    "Ranges",
+    "pack_model",
+    "quantize",
+]

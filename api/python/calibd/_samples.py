@@ -1,0 +1,184 @@
+"""From the forms that data comes in to one upload.
+
+Files and whole arrays go as they are, and the daemon selects from them. Anything else is a series
+of items, selected here so that only the chosen ones are preprocessed and sent.
+"""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibd._errors import Json
+from calibd._files import Arrays, npz_of, tar_of, visible_files
+
+DEFAULT_SEED = 2016
+MEMBER_BYTES = 32 << 20
+NUMERIC_KINDS = "biuf"
+
+Transform = Callable[[Any], Any]
+
+
+def to_array(value: Any) -> NDArray[Any]:
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        # NumPy has no bfloat16.
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
+    return np.asarray(value)
+
+
+def is_path(data: object) -> bool:
+    return isinstance(data, (str, os.PathLike))
+
+
+def is_whole(data: object) -> bool:
+    """Whether this is all the data at once: an array, or a dict of them."""
+    return isinstance(data, Mapping) or (hasattr(data, "__array__") and hasattr(data, "shape"))
+
+
+@dataclass(frozen=True)
+class Binder:
+    """Names an item's arrays after a model's inputs."""
+
+    ranks: dict[str, int | None]  # of each input that the data must hold, by its name in the data
+
+    @classmethod
+    def of(cls, inputs: Sequence[Json], options: Mapping[str, Any]) -> "Binder":
+        columns: Mapping[str, str] = options.get("inputs") or {}
+        return cls(
+            {
+                columns.get(port["name"], port["name"]): (
+                    None if port.get("shape") is None else len(port["shape"])
+                )
+                for port in inputs
+                if port["name"] not in options.get("constants", {})
+            }
+        )
+
+    def name(self, item: Any) -> Arrays:
+        """Drops what the model does not take, such as labels and text."""
+        if not isinstance(item, Mapping):
+            # DataLoader turns a tuple into a list, but a list of plain numbers is one array.
+            several = isinstance(item, tuple) or (
+                isinstance(item, list) and any(getattr(part, "ndim", 0) for part in item)
+            )
+            item = dict(zip(self.ranks or ["data"], item if several else [item], strict=False))
+        wanted = [name for name in self.ranks if name in item]
+        arrays = {name: to_array(item[name]) for name in wanted or item}
+        numeric = {
+            name: array for name, array in arrays.items() if array.dtype.kind in NUMERIC_KINDS
+        }
+        if not numeric:
+            raise ValueError(
+                f"the data has no numbers for {', '.join(self.ranks) or 'the model'}, only "
+                f"{', '.join(arrays) or 'nothing'}; pass a transform_fn that makes them"
+            )
+        return numeric
+
+    def batch(self, item: Any) -> Arrays:
+        """Also gives a lone sample, which has one axis fewer than the model takes, a batch axis."""
+        arrays = self.name(item)
+        name, array = next(iter(arrays.items()))
+        rank = self.ranks.get(name, next(iter(self.ranks.values()), None))
+        if array.ndim == 0 or array.ndim + 1 == rank:
+            return {name: array[np.newaxis] for name, array in arrays.items()}
+        return arrays
+
+
+def _count(batch: Arrays) -> int:
+    counts = {name: len(np.atleast_1d(array)) for name, array in batch.items()}
+    if len(set(counts.values())) > 1:
+        raise ValueError(f"the arrays of one batch must have one length, not {counts}")
+    return next(iter(counts.values()))
+
+
+def _rows(batch: Arrays) -> Iterator[Arrays]:
+    for row in range(_count(batch)):
+        yield {name: array[row : row + 1].copy() for name, array in batch.items()}
+
+
+def _reservoir(samples: Iterable[Arrays], count: int, seed: int) -> list[Arrays]:
+    """A uniform choice from a stream of unknown length."""
+    generator = np.random.default_rng(seed)
+    kept: list[Arrays] = []
+    for seen, sample in enumerate(samples):
+        if seen < count:
+            kept.append(sample)
+        elif (slot := generator.integers(seen + 1)) < count:
+            kept[slot] = sample
+    return kept
+
+
+def _joined(samples: Iterable[Arrays]) -> Iterator[Arrays]:
+    """Concatenates neighbours of one shape, up to a size that bounds memory."""
+
+    def layout(sample: Arrays) -> list[tuple[str, Any, Any]]:
+        return [(name, array.shape, array.dtype) for name, array in sample.items()]
+
+    for _, alike in itertools.groupby(samples, layout):
+        rest = iter(alike)
+        for first in rest:
+            room = MEMBER_BYTES // (1 + sum(array.nbytes for array in first.values()))
+            group = [first, *itertools.islice(rest, room)]
+            yield {name: np.concatenate([sample[name] for sample in group]) for name in first}
+
+
+@dataclass(frozen=True)
+class Series:
+    """How to read an iterable of samples or batches."""
+
+    binder: Binder
+    transform: Transform | None
+    num_samples: int | None
+    seed: int | None
+    verbatim: bool  # each item is one run of the model, as with layout="feeds"
+
+    def samples(self, data: Any) -> Iterator[Arrays]:
+        indexable = hasattr(data, "__len__") and hasattr(data, "__getitem__")
+        # torch's and Hugging Face's streams inherit a __getitem__ that does not work.
+        indexable = indexable and not any(
+            "Iterable" in kind.__name__ and kind is not Iterable for kind in type(data).__mro__
+        )
+        items = data
+        if indexable:
+            order = np.arange(len(data))
+            if self.num_samples is not None and not self.verbatim:
+                seed = DEFAULT_SEED if self.seed is None else self.seed
+                order = np.random.default_rng(seed).permutation(len(data))
+            items = (data[int(index)] for index in order)
+        if self.transform:
+            items = map(self.transform, items)
+        if self.verbatim:
+            return (
+                {name: array.copy() for name, array in self.binder.name(item).items()}
+                for item in items
+            )
+        samples = (row for item in items for row in _rows(self.binder.batch(item)))
+        if self.num_samples is not None and self.seed is not None and not indexable:
+            return iter(_reservoir(samples, self.num_samples, self.seed))
+        return itertools.islice(samples, self.num_samples)
+
+    def pack(self, samples: Iterable[Arrays]) -> IO[bytes]:
+        groups = iter(samples if self.verbatim else _joined(samples))
+        head = list(itertools.islice(groups, 2))
+        if not head:
+            raise ValueError("the data has no samples; was the iterator used up already?")
+        if len(head) == 1:
+            return npz_of(head[0])
+        members = enumerate(itertools.chain(head, groups))
+        return tar_of((f"{index:08}.npz", npz_of(group)) for index, group in members)
+
+
+def pack_whole(data: Any, binder: Binder) -> IO[bytes]:
+    """Opens a file, or packs a folder, an array or a dict of arrays."""
+    if not is_path(data):
+        return npz_of(binder.name(data))
+    path = Path(data)
+    if not path.is_dir():
+        return path.open("rb")
+    return tar_of((str(file.relative_to(path)), file.open("rb")) for file in visible_files(path))
