@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs what is missing, and needs neither root nor a network when nothing is.
 #
-#   deploy/deps.sh [GROUP...]     groups: build (always), demo, test, lint, bench
+#   deploy/deps.sh [GROUP...]     groups: build (always), demo, test, lint, clients, bench
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -27,8 +27,9 @@ packages_of() {
     demo) echo dataset-fashion-mnist jq ;;
     test) echo jq libcmocka-dev python3-venv ;;
     lint) echo clang-format clang-tidy libcmocka-dev python3-venv shellcheck ;;
+    clients) echo chromium chromium-driver fonts-dejavu-core iproute2 python3-venv ;;
     bench) echo dataset-fashion-mnist espeak-ng python3-venv ;;
-    *) die "no group '$1'; choose from build, demo, test, lint and bench" ;;
+    *) die "no group '$1'; choose from build, demo, test, lint, clients and bench" ;;
     esac
 }
 
