@@ -35,3 +35,7 @@ void cal_samples_clear(cal_samples *samples);
 /* A view of up to `count` batches from `first`. It is not cleared. */
 cal_samples cal_samples_slice(const cal_samples *samples, size_t first, size_t count);
 size_t cal_samples_total(const cal_samples *samples); /* samples, not batches */
+
+/* Opens one source for a model's inputs, with the request's labels, scratch folder and limits. */
+cal_status cal_samples_open_feed(const cal_model *model, const cal_samples_request *request,
+                                 const cal_sample_source *source, cal_feed **out, cal_error *err);

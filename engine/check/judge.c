@@ -1,0 +1,88 @@
+#include "engine/check/judge.h"
+
+#include "engine/base/parallel.h"
+#include "engine/check/score.h"
+
+struct cal_judge {
+    cal_samples samples;
+    cal_tensors *expected; /* for each batch */
+    cal_rubric rubric;
+    int threads;
+};
+
+typedef struct {
+    cal_judge *judge;
+    cal_session *session;
+    cal_tally *tallies; /* for each batch and output, so that they can be summed in order */
+} trial;
+
+static cal_status run_reference(void *user, int thread, size_t index, cal_error *err)
+{
+    (void)thread;
+    const trial *work = user;
+    return cal_session_run(work->session, &work->judge->samples.batches[index].inputs, NULL,
+                           &work->judge->expected[index], err);
+}
+
+cal_status cal_judge_create(const cal_model *reference, const cal_samples *samples,
+                            const cal_metric *metric, int threads, cal_judge **out, cal_error *err)
+{
+    if (!samples->count)
+        return cal_fail(err, CAL_CONFLICT, "samples_required",
+                        "there are no samples to score the model on; fit a data set first");
+    CAL_OWNED(cal_judge) judge = cal_alloc(1, sizeof(cal_judge));
+    judge->samples = *samples;
+    judge->expected = cal_alloc(samples->count, sizeof *judge->expected);
+    judge->threads = CAL_MAX(threads, 1);
+    CAL_OWNED(cal_session) session = NULL;
+    CAL_TRY(cal_session_create(reference, NULL, &session, err));
+    trial work = {.judge = judge, .session = session};
+    CAL_TRY(cal_parallel_for(judge->threads, samples->count, run_reference, &work, err));
+    CAL_TRY(
+        cal_rubric_choose(metric, &samples->batches[0], &judge->expected[0], &judge->rubric, err));
+    *out = CAL_TAKE(judge);
+    return CAL_OK;
+}
+
+void cal_judge_free(cal_judge *judge)
+{
+    if (!judge)
+        return;
+    CAL_EACH (outputs, judge->expected, judge->samples.count)
+        cal_tensors_clear(outputs);
+    free(judge->expected);
+    cal_rubric_clear(&judge->rubric);
+    free(judge);
+}
+
+static cal_status run_candidate(void *user, int thread, size_t index, cal_error *err)
+{
+    (void)thread;
+    const trial *work = user;
+    const cal_judge *judge = work->judge;
+    const cal_batch *batch = &judge->samples.batches[index];
+    CAL_SCOPED(cal_tensors) actual = {0};
+    CAL_TRY(cal_session_run(work->session, &batch->inputs, NULL, &actual, err));
+    return cal_rubric_compare(&judge->rubric, batch, &judge->expected[index], &actual,
+                              work->tallies + index * judge->rubric.output_count, err);
+}
+
+cal_status cal_judge_score(cal_judge *judge, const cal_model *candidate,
+                           cal_optimization optimization, size_t max_batches, cal_verdict *out,
+                           cal_error *err)
+{
+    cal_samples used = cal_samples_slice(&judge->samples, 0, max_batches ? max_batches : SIZE_MAX);
+    size_t outputs = judge->rubric.output_count;
+    CAL_AUTO cal_tally *tallies = cal_try_alloc(used.count * outputs, sizeof *tallies, err);
+    if (!tallies)
+        return CAL_NO_MEMORY;
+    CAL_OWNED(cal_session) session = NULL;
+    cal_session_options options = {.optimization = optimization};
+    CAL_TRY(cal_session_create(candidate, &options, &session, err));
+    trial work = {judge, session, tallies};
+    CAL_TRY(cal_parallel_for(judge->threads, used.count, run_candidate, &work, err));
+    for (size_t i = outputs; i < used.count * outputs; i++)
+        cal_tally_merge(&tallies[i % outputs], &tallies[i]);
+    *out = cal_rubric_verdict(&judge->rubric, tallies, cal_samples_total(&used));
+    return CAL_OK;
+}

@@ -1,0 +1,17 @@
+/* Scores a model against a reference on a whole data set, holding only a few batches at a time. */
+#pragma once
+
+#include "engine/check/judge.h"
+
+typedef struct {
+    const cal_model *reference, *candidate;
+    cal_feed *feed;
+    const cal_metric *metric;
+    int threads;
+    void (*on_progress)(void *user, size_t samples_done, size_t samples_total);
+    void *user;
+} cal_stream_request;
+
+/* With `carry`, each model is fed its own state, so that errors build up as they would in use. The
+ * result does not depend on the number of threads. */
+cal_status cal_score_stream(const cal_stream_request *request, cal_verdict *out, cal_error *err);
