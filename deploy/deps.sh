@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs what is missing, and needs neither root nor a network when nothing is.
 #
-#   deploy/deps.sh [GROUP...]     groups: build (always), demo, test, lint, clients, bench
+#   deploy/deps.sh [GROUP...]     groups: build (always), demo, test, lint, fuzz, clients, bench
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -28,8 +28,9 @@ packages_of() {
     test) echo jq libcmocka-dev python3-venv ;;
     lint) echo clang-format clang-tidy libcmocka-dev python3-venv shellcheck ;;
     clients) echo chromium chromium-driver fonts-dejavu-core iproute2 python3-venv ;;
+    fuzz) echo clang libclang-rt-dev python3-venv ;;
     bench) echo dataset-fashion-mnist espeak-ng python3-venv ;;
-    *) die "no group '$1'; choose from build, demo, test, lint, clients and bench" ;;
+    *) die "no group '$1'; choose from build, demo, test, lint, fuzz, clients and bench" ;;
     esac
 }
 

@@ -34,3 +34,5 @@ $(VENV_READY) $(ORACLES_READY):
 	test -x $(@D)/bin/pip || python3 -m venv $(@D)
 	$(@D)/bin/python -m pip install -q -r $(REQUIREMENTS)
 	@touch $@
+
+include tests/fuzz/fuzz.mk

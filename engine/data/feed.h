@@ -20,7 +20,7 @@ typedef struct {
     cal_tensors inputs; /* in the model's order, less those that a carry will fill */
     cal_tensors labels; /* one tensor if asked for, with a row for each real sample */
     size_t samples;     /* not counting the repeats that fill a fixed batch */
-    size_t repeats;
+    size_t repeats;     /* those rows, which come last */
 } cal_batch;
 
 /* Checks fit options without touching a file, so the daemon may call it. */
@@ -36,7 +36,8 @@ size_t cal_feed_sample_count(const cal_feed *feed);
 size_t cal_feed_batch_samples(const cal_feed *feed, size_t index);
 json_t *cal_feed_notes(const cal_feed *feed); /* borrowed [{code, detail}] */
 
-/* Thread-safe, in any order. Memory does not grow with the number of batches read. */
+/* Overwrites *out, and leaves it empty on failure. Thread-safe, in any order. Memory does not grow
+ * with the number of batches read. */
 cal_status cal_feed_read(cal_feed *feed, size_t index, cal_batch *out, cal_error *err);
 void cal_batch_clear(cal_batch *batch);
 

@@ -1,0 +1,76 @@
+/* Any bytes as a data set: archives, npy, safetensors, JSON, JPEG and PNG. */
+#include "engine/base/file.h"
+#include "engine/data/archive.h"
+#include "engine/data/arrays.h"
+#include "engine/data/dataset.h"
+#include "tests/fuzz/feeding.h"
+
+static const struct {
+    cal_port inputs[2];
+    const char *options, *labels;
+} models[] = {
+    {{{"x", CAL_F32, {.rank = -1}}}, "{\"batch_size\": 3, \"num_samples\": 5}", NULL},
+    {{{"x", CAL_F16, {2, {2, -1}}}, {"y", CAL_I8, {1, {-1}}}}, "{}", NULL},
+    {{{"x", CAL_I64, {3, {-1, -1, 2}}}, {"y", CAL_BOOL, {0}}},
+     "{\"layout\": \"feeds\", \"constants\": {\"y\": true}}",
+     NULL},
+    {{{"x", CAL_F32, {4, {-1, 3, -1, -1}}}},
+     "{\"batch_size\": 2, \"preprocess\": {\"resize\": 5, \"interpolation\": \"bicubic\"}}",
+     NULL},
+    {{{"x", CAL_F32, {4, {-1, 3, 4, 4}}}}, "{}", "y"},
+};
+
+static bool describe(const char *path, bool verify)
+{
+    cal_dataset_request request = {
+        .path = path, .scratch = fuzz_scratch(), .limits = FUZZ_LIMITS, .verify = verify};
+    cal_error err = {0};
+    CAL_OWNED(cal_dataset) dataset = NULL;
+    if (!fuzz_ok(cal_dataset_open(&request, &dataset, &err), &err))
+        return false;
+    json_auto_t *info = NULL;
+    if (fuzz_ok(cal_dataset_describe(dataset, &info, &err), &err) && !info)
+        abort();
+    return true;
+}
+
+static void extract(const char *path)
+{
+    CAL_AUTO char *folder = cal_format("%s/extracted", fuzz_scratch());
+    CAL_SCOPED(cal_members) members = {0};
+    cal_error err = {0};
+    fuzz_ok(cal_archive_extract(path, folder, &FUZZ_LIMITS, &members, &err), &err);
+    cal_remove_tree(folder);
+}
+
+static cal_status accept_arrays(void *user, const cal_tensors *arrays, cal_error *err)
+{
+    (void)user;
+    (void)err;
+    CAL_EACH (array, arrays->items, arrays->count)
+        if (array->dtype != CAL_F32 || !*array->name)
+            abort();
+    return CAL_OK;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const char *path = fuzz_file(data, size);
+    if (cal_archive_sniff(data, size) != CAL_ARCHIVE_NONE)
+        extract(path);
+    /* Without checksums first, or hardly a mutation would reach the files inside a zip. */
+    if (!describe(path, false))
+        return 0;
+    describe(path, true);
+    cal_error err = {0};
+    fuzz_ok(cal_arrays_read(path, fuzz_scratch(), &FUZZ_LIMITS, accept_arrays, NULL, &err), &err);
+    CAL_EACH (model, models, CAL_COUNT(models)) {
+        json_auto_t *options = json_loads(model->options, 0, NULL);
+        read_some_batches((cal_feed_request){.path = path,
+                                             .options = options,
+                                             .inputs = model->inputs,
+                                             .input_count = model->inputs[1].name ? 2 : 1,
+                                             .labels = model->labels});
+    }
+    return 0;
+}

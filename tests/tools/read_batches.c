@@ -1,0 +1,102 @@
+/* read_batches REQUEST: prints what a data set gives a model, for tests to compare value by value.
+ *
+ * REQUEST is JSON: {path, scratch, inputs: [{name, dtype, shape}], options, labels, limits, quiet}.
+ * Without inputs it runs the dataset task. A line of JSON describes each batch and is followed by
+ * its tensors' bytes; the last line has the notes, the info or the error. */
+#include "engine/base/json.h"
+#include "engine/data/feed.h"
+#include "engine/tasks/kinds.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static void print_line(json_t *line)
+{
+    json_dumpf(line, stdout, JSON_COMPACT);
+    putchar('\n');
+    json_decref(line);
+}
+
+static cal_port read_port(const json_t *json)
+{
+    const json_t *dims = json_object_get(json, "shape");
+    cal_port port = {cal_json_string_at(json, "name"),
+                     (cal_dtype)json_integer_value(json_object_get(json, "dtype")),
+                     {json_is_array(dims) ? (int)json_array_size(dims) : -1, {0}}};
+    for (int axis = 0; axis < port.shape.rank; axis++)
+        port.shape.dims[axis] = json_integer_value(json_array_get(dims, (size_t)axis));
+    return port;
+}
+
+static void print_batch(const cal_batch *batch)
+{
+    const cal_tensors *lists[] = {&batch->inputs, &batch->labels};
+    json_t *tensors = json_array();
+    CAL_EACH (list, lists, CAL_COUNT(lists))
+        CAL_EACH (tensor, (*list)->items, (*list)->count)
+            json_array_append_new(tensors, json_pack("[s, i, o]", tensor->name, (int)tensor->dtype,
+                                                     cal_shape_json(&tensor->shape)));
+    print_line(json_pack("{s:o, s:i, s:i}", "tensors", tensors, "samples", (int)batch->samples,
+                         "repeats", (int)batch->repeats));
+    CAL_EACH (list, lists, CAL_COUNT(lists))
+        CAL_EACH (tensor, (*list)->items, (*list)->count)
+            fwrite(tensor->data, 1, cal_tensor_bytes(tensor), stdout);
+}
+
+static cal_status feed_all(const cal_task *task, cal_error *err)
+{
+    const json_t *ports = json_object_get(task->input, "inputs");
+    CAL_AUTO cal_port *inputs = cal_alloc(json_array_size(ports), sizeof *inputs);
+    for (size_t i = 0; i < json_array_size(ports); i++)
+        inputs[i] = read_port(json_array_get(ports, i));
+    cal_feed_request request = {.path = cal_json_string_at(task->input, "path"),
+                                .options = json_object_get(task->input, "options"),
+                                .inputs = inputs,
+                                .input_count = json_array_size(ports),
+                                .labels = cal_json_string_at(task->input, "labels"),
+                                .scratch = task->scratch,
+                                .limits = task->limits};
+    CAL_OWNED(cal_feed) feed = NULL;
+    CAL_TRY(cal_feed_open(&request, &feed, err));
+    for (size_t index = 0; index < cal_feed_batch_count(feed); index++) {
+        CAL_SCOPED(cal_batch) batch = {0};
+        CAL_TRY(cal_feed_read(feed, index, &batch, err));
+        if (!json_is_true(json_object_get(task->input, "quiet")))
+            print_batch(&batch);
+    }
+    json_object_set(task->result, "notes", cal_feed_notes(feed));
+    return CAL_OK;
+}
+
+/* getrusage() would give the peak of the process that started this one, if that was higher. */
+static json_int_t peak_bytes(void)
+{
+    char status[4096] = "";
+    FILE *file = fopen("/proc/self/status", "r");
+    if (!file)
+        return 0;
+    const char *line = fread(status, 1, sizeof status - 1, file) ? strstr(status, "VmHWM:") : NULL;
+    fclose(file);
+    return line ? 1024 * strtoll(line + strlen("VmHWM:"), NULL, 10) : 0;
+}
+
+int main(int argc, char **argv)
+{
+    json_auto_t *request = argc == 2 ? json_loads(argv[1], 0, NULL) : NULL;
+    if (!request)
+        return EXIT_FAILURE;
+    cal_task task = {.input = request,
+                     .result = json_object(),
+                     .scratch = cal_json_string_at(request, "scratch"),
+                     .limits = CAL_DEFAULT_LIMITS};
+    json_unpack(json_object_get(request, "limits"), "{s?I, s?I, s?i}", "expanded_bytes",
+                &task.limits.expanded_bytes, "image_pixels", &task.limits.image_pixels,
+                "json_depth", &task.limits.json_depth);
+    cal_error err = {0};
+    bool has_model = json_is_array(json_object_get(request, "inputs"));
+    if ((has_model ? feed_all(&task, &err) : cal_task_dataset(&task, &err)) != CAL_OK)
+        json_object_set_new(task.result, "error", cal_error_to_json(&err));
+    json_object_set_new(task.result, "peak_bytes", json_integer(peak_bytes()));
+    print_line(task.result);
+    return EXIT_SUCCESS;
+}
