@@ -1,4 +1,4 @@
-/* Two separable passes, rows and then columns. Three things make the result equal Pillow's: the
+/* Two separable passes. Besides their order, three things make the result equal Pillow's: the
  * filter widens when shrinking, weights have 22 fractional bits, and the first pass rounds to
  * bytes. */
 #include "engine/data/resize.h"
@@ -15,6 +15,7 @@ typedef struct {
 
 typedef struct {
     taps *pixels;
+    size_t count;
     int32_t *weights;
 } kernel;
 
@@ -90,6 +91,7 @@ static cal_status make_kernel(cal_filter filter, size_t source, cal_resize_axis 
 {
     double scale = (double)source / (double)axis.length;
     size_t most_taps = 2 * (size_t)ceil(filter_radius(filter) * fmax(scale, 1)) + 1;
+    out->count = axis.count;
     out->pixels = cal_try_alloc(axis.count, sizeof *out->pixels, err);
     out->weights = cal_try_alloc(axis.count, most_taps * sizeof *out->weights, err);
     if (!out->pixels || !out->weights)
@@ -140,6 +142,39 @@ static void blend_rows(const uint8_t *restrict rows, size_t row_bytes, const tap
         out[i] = to_byte(sums[i]);
 }
 
+static cal_status pass_across(const cal_image *image, const kernel *k, cal_image *out,
+                              cal_error *err)
+{
+    *out = (cal_image){k->count, image->height, NULL};
+    CAL_TRY(cal_image_allocate(out, err));
+    for (size_t row = 0; row < image->height; row++)
+        resample_row(image->pixels + row * image->width * 3, k->pixels, k->count,
+                     out->pixels + row * k->count * 3);
+    return CAL_OK;
+}
+
+/* The image starts at the first row that the kernel reads. */
+static cal_status pass_down(const cal_image *image, const kernel *k, cal_image *out, cal_error *err)
+{
+    *out = (cal_image){image->width, k->count, NULL};
+    CAL_TRY(cal_image_allocate(out, err));
+    size_t top = k->pixels[0].first, row_bytes = 3 * image->width;
+    CAL_AUTO int32_t *sums = cal_try_alloc(row_bytes, sizeof *sums, err);
+    if (!sums)
+        return CAL_NO_MEMORY;
+    for (size_t row = 0; row < k->count; row++)
+        blend_rows(image->pixels + (k->pixels[row].first - top) * row_bytes, row_bytes,
+                   &k->pixels[row], sums, out->pixels + row * row_bytes);
+    return CAL_OK;
+}
+
+/* Pillow 13's rule; earlier versions always go across first, which changes the rounding. */
+static bool goes_down_first(const cal_image *image, cal_resize_axis x, cal_resize_axis y)
+{
+    int64_t rows_lost = (int64_t)image->height - (int64_t)y.length;
+    return rows_lost > 0 && rows_lost > 2 * ((int64_t)image->width - (int64_t)x.length);
+}
+
 cal_status cal_image_resize(const cal_image *image, cal_filter filter, cal_resize_axis x,
                             cal_resize_axis y, cal_image *out, cal_error *err)
 {
@@ -148,19 +183,14 @@ cal_status cal_image_resize(const cal_image *image, cal_filter filter, cal_resiz
     CAL_TRY(make_kernel(filter, image->width, x, &across, err));
     CAL_TRY(make_kernel(filter, image->height, y, &down, err));
 
-    const taps *last = &down.pixels[y.count - 1];
-    size_t top = down.pixels[0].first, row_bytes = 3 * x.count;
-    CAL_SCOPED(cal_image) narrow = {x.count, last->first + last->count - top, NULL};
-    CAL_TRY(cal_image_allocate(&narrow, err));
-    for (size_t row = 0; row < narrow.height; row++)
-        resample_row(image->pixels + (top + row) * image->width * 3, across.pixels, x.count,
-                     narrow.pixels + row * row_bytes);
-
-    *out = (cal_image){x.count, y.count, NULL};
-    CAL_TRY(cal_image_allocate(out, err));
-    CAL_AUTO int32_t *sums = cal_alloc(row_bytes, sizeof *sums);
-    for (size_t row = 0; row < y.count; row++)
-        blend_rows(narrow.pixels + (down.pixels[row].first - top) * row_bytes, row_bytes,
-                   &down.pixels[row], sums, out->pixels + row * row_bytes);
-    return CAL_OK;
+    const taps *top = &down.pixels[0], *bottom = &down.pixels[y.count - 1];
+    const cal_image band = {image->width, bottom->first + bottom->count - top->first,
+                            image->pixels + top->first * image->width * 3};
+    CAL_SCOPED(cal_image) halfway = {0};
+    if (goes_down_first(image, x, y)) {
+        CAL_TRY(pass_down(&band, &down, &halfway, err));
+        return pass_across(&halfway, &across, out, err);
+    }
+    CAL_TRY(pass_across(&band, &across, &halfway, err));
+    return pass_down(&halfway, &down, out, err);
 }

@@ -1,0 +1,177 @@
+"""Images arrive with exactly Pillow's pixels."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+from batches import describe, feed, picture, port, refused, written
+from builders import archive
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+PIXELS = port("x", [None, None, None, 3], "u1")
+PLANES = port("x", [None, 3, None, None])
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+PHOTO = picture(37, 50)
+
+
+def png(image):
+    return written(image.save, "PNG")
+
+
+def pixels(image, **steps):
+    return feed(png(image), PIXELS, preprocess=steps).all()[0]
+
+
+def normalized(image):
+    return ((np.asarray(image) / 255 - MEAN) / STD).transpose(2, 0, 1)[None]
+
+
+def test_every_kind_of_file_decodes_as_in_pillow():
+    inks = Image.frombytes("CMYK", (30, 37), picture(37, 40).tobytes())
+    clear = Image.frombytes("RGBA", (30, 37), picture(37, 40).tobytes())
+    files = {
+        "a/444.jpg": written(PHOTO.save, "JPEG", subsampling=0),
+        "a/b/420.JPEG": written(PHOTO.save, "JPEG", subsampling=2),
+        "a/b/progressive.JPG": written(PHOTO.save, "JPEG", progressive=True, subsampling=1),
+        "cmyk.jpg": written(inks.save, "JPEG"),
+        "gray.jpg": written(PHOTO.convert("L").save, "JPEG"),
+        "misnamed.jpg": png(PHOTO),
+        "p-alpha.PNG": png(clear),
+        "p-bits.png": png(PHOTO.convert("1")),
+        "p-gray-alpha.png": png(clear.convert("LA")),
+        "p-palette": written(PHOTO.quantize(9).save, "PNG", bits=4, transparency=2),
+        "ü.png": png(PHOTO.convert("L")),
+    }
+    litter = {"__MACOSX/a/._444.jpg": b"\0\5\x16\7", "README": b"hi", "boxes.json": b'{"a": [1]}'}
+    data = archive(files | litter)
+    fed = feed(data, PIXELS, preprocess={})
+    assert describe(data)["samples"] == len(files)
+    assert "'README'" in fed.notes["files_skipped"]
+    for batch, (name, content) in zip(fed.batches, files.items(), strict=True):
+        assert_array_equal(batch["x"][0], Image.open(io.BytesIO(content)).convert("RGB"), name)
+
+
+def test_sixteen_bit_gray_keeps_its_high_byte():
+    values = np.arange(0, 65536, 1024, dtype=np.uint16).reshape(8, 8)
+    assert_array_equal(pixels(Image.fromarray(values))[..., 1], values >> 8)
+
+
+@pytest.mark.parametrize("name", ["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"])
+def test_resizing_equals_pillow(name):
+    sizes = [(1, 1), (3, 90), (24, 24), (24, 31), (37, 50), (48, 62), (101, 67), (233, 350)]
+    sizes += [(44, 40), (44, 41), (45, 41), (25, 8)]  # either side of Pillow's order of passes
+    images = [picture(*size) for size in sizes]
+    data = archive({f"{i}.png": png(image) for i, image in enumerate(images)})
+    fed = feed(data, PIXELS, preprocess={"resize": [24, 31], "interpolation": name})
+    for actual, image in zip(fed.all(), images, strict=True):
+        expected = image.resize((31, 24), Image.Resampling[name.upper()])
+        assert_array_equal(actual, expected, str(image.size))
+
+
+def test_the_imagenet_steps():
+    steps = {"resize": 20, "crop": 16, "mean": MEAN, "std": STD}
+    expected = PHOTO.resize((27, 20), Image.BILINEAR).crop((6, 2, 22, 18))  # 5.5 rounds to even
+    assert_allclose(feed(png(PHOTO), PLANES, preprocess=steps).all(), normalized(expected), 0, 1e-6)
+
+
+def test_max_size_bounds_the_longer_side():
+    assert_array_equal(
+        pixels(PHOTO, resize=20, max_size=22), PHOTO.resize((22, 16), Image.BILINEAR)
+    )
+
+
+def test_letterbox_and_a_large_crop_pad():
+    expected = Image.new("RGB", (20, 20), (114,) * 3)
+    expected.paste(PHOTO.resize((20, 15), Image.BILINEAR), (0, 2))
+    assert_array_equal(pixels(PHOTO, letterbox=20), expected)
+    expected = Image.new("RGB", (10, 40), (7,) * 3)
+    expected.paste(PHOTO, (-20, 1))
+    assert_array_equal(pixels(PHOTO, crop=[40, 10], fill=7), expected)
+
+
+def test_channel_order_scale_and_layout():
+    steps = {"channel_order": "BGR", "scale": 1, "mean": [1, 2, 3], "layout": "nhwc"}
+    actual = feed(png(PHOTO), port("x", [None] * 4, "f2"), preprocess=steps).all()[0]
+    assert_array_equal(actual, np.asarray(PHOTO)[..., ::-1] - np.array([1, 2, 3]))
+
+
+def test_a_one_channel_model_gets_gray():
+    fed = feed(png(PHOTO), port("x", [1, 1, 9, 9], "u1"), preprocess={"resize": [9, 9]})
+    assert_array_equal(fed.all()[0, 0], PHOTO.convert("L").resize((9, 9), Image.BILINEAR))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_uint8_arrays_are_images_when_preprocess_is_given(mode):
+    image = PHOTO.convert(mode)
+    steps = {"resize": [8, 8], "mean": MEAN, "std": STD}
+    fed = feed(np.stack([image] * 2), PLANES, preprocess=steps)
+    expected = normalized(image.convert("RGB").resize((8, 8), Image.BILINEAR))
+    assert_allclose(fed.batches[1]["x"], expected, 0, 1e-6)
+
+
+def test_a_preprocessor_config_is_taken_from_the_option_or_the_archive():
+    config = {
+        "feature_extractor_type": "ConvNextFeatureExtractor",
+        "size": 16,
+        "crop_pct": 0.8,
+        "resample": 3,
+        "image_mean": MEAN,
+        "image_std": STD,
+    }
+    expected = normalized(PHOTO.resize((27, 20), Image.BICUBIC).crop((5, 2, 21, 18)))
+    packed = archive({"a.png": png(PHOTO), "preprocessor_config.json": json.dumps(config)})
+    assert_allclose(feed(png(PHOTO), PLANES, preprocess=config).all(), expected, 0, 1e-6)
+    assert_allclose(feed(packed, PLANES).all(), expected, 0, 1e-6)
+    assert feed(packed, PLANES, preprocess={}).shapes() == [(1, 3, 37, 50)]
+
+
+def test_images_of_differing_sizes_are_batched_apart():
+    data = archive({f"{i}.png": png(picture(4, 4 + i % 2)) for i in range(3)})
+    assert feed(data, PLANES, preprocess={}, batch_size=2).shapes() == [(2, 3, 4, 4), (1, 3, 4, 5)]
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels"),
+    [(["d/Dog", "d/cat10", "d/cat9"], [0, 2, 1]), (["3", "20", "100"], [3, 20, 100])],
+)
+def test_class_folders_are_labels(folders, labels):
+    data = archive({f"{folder}/0.png": png(picture(2, 2)) for folder in folders})
+    assert feed(data, PIXELS, preprocess={}, labels="y").all("y").tolist() == labels
+
+
+@pytest.mark.parametrize("paths", [["a.png"], ["d/a.png", "d/b.png"], ["x/c/a.png", "y/d/a.png"]])
+def test_ambiguous_folders_are_not_labels(paths):
+    with refused("missing_labels"):
+        feed(archive(dict.fromkeys(paths, png(PHOTO))), PIXELS, preprocess={}, labels="y")
+
+
+@pytest.mark.parametrize(
+    ("steps", "pattern"),
+    [
+        (None, "preprocess_required"),
+        ({}, r"\[37, 50, 3\] after preprocessing.*\[\?, 8, 8, 3\].*resize"),
+        ({"crop": 8, "mean": 0.5}, "type_mismatch.*uint8"),
+        ({"resise": 8}, "resize"),
+        ({"crop": [8]}, "crop must be"),
+        ({"crop": 8, "letterbox": 8}, "letterbox sets"),
+        ({"std": 0}, "std must be positive"),
+        ({"mean": [1, 2]}, "mean must be"),
+        ({"do_resize": True, "size": 8, "size_divisor": 32}, "size_divisor is a step"),
+        ({"do_normalize": False, "size": 8, "crop": 8}, "crop cannot be mixed"),
+    ],
+)
+def test_wrong_steps_are_named(steps, pattern):
+    with refused(pattern):
+        feed(png(PHOTO), port("x", [None, 8, 8, 3], "u1"), preprocess=steps)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_truncated_and_oversized_images_are_named(kind):
+    content = written(PHOTO.save, kind)
+    with refused("invalid_image: 'd/cut'"):
+        feed(archive({"d/cut": content[:-300]}), PIXELS, preprocess={})
+    assert describe(content, {"image_pixels": 37 * 50})["samples"] == 1
+    with refused("image_too_large.*50 x 37"):
+        describe(content, {"image_pixels": 37 * 50 - 1})
