@@ -3,7 +3,6 @@
 #if defined(__x86_64__) && defined(__AVX2__)
 
 #include <immintrin.h>
-#include <math.h>
 
 enum { LANES = 8 };
 
@@ -25,35 +24,10 @@ static inline void store(cal_moment_arrays into, vectors moments)
     _mm256_storeu_ps(into.sum, moments.sum);
 }
 
-static cal_moments run(const float *values, size_t count)
+static inline vectors load(cal_moment_arrays from)
 {
-    vectors lower = {_mm256_set1_ps(INFINITY), _mm256_set1_ps(-INFINITY), _mm256_setzero_ps()};
-    vectors upper = lower;
-    for (; count >= CAL_SUM_LANES; count -= CAL_SUM_LANES, values += CAL_SUM_LANES) {
-        lower = take(lower, values);
-        upper = take(upper, values + LANES);
-    }
-    cal_lanes lanes;
-    cal_moment_arrays arrays = {lanes.min, lanes.max, lanes.sum};
-    store(arrays, lower);
-    store(arrays_from(arrays, LANES), upper);
-    return cal_lanes_finish(&lanes, values, count);
-}
-
-static inline void fold_strip(const float *values, size_t rows, size_t stride,
-                              cal_moment_arrays into)
-{
-    vectors moments = {_mm256_loadu_ps(into.min), _mm256_loadu_ps(into.max),
-                       _mm256_loadu_ps(into.sum)};
-    for (size_t row = 0; row < rows; row++)
-        moments = take(moments, values + row * stride);
-    store(into, moments);
-}
-
-static void columns(const float *values, size_t rows, size_t width, size_t stride,
-                    cal_moment_arrays into)
-{
-    columns_by_vectors(values, rows, width, stride, into, LANES, fold_strip);
+    return (vectors){_mm256_loadu_ps(from.min), _mm256_loadu_ps(from.max),
+                     _mm256_loadu_ps(from.sum)};
 }
 
 /* For each 8-bit mask, the places of its set bits, a nibble each. Built by the compiler from the
@@ -80,10 +54,7 @@ static inline size_t append_keys(const float *values, uint32_t *keys)
     return (size_t)__builtin_popcount(nonzero);
 }
 
-static size_t count_keys(const float *values, size_t count, uint32_t *table)
-{
-    return count_by_vectors(values, count, table, LANES, append_keys);
-}
+#include "engine/kernels/unmasked.h"
 
 static uint32_t drain(uint32_t *from, uint64_t *into)
 {
@@ -100,6 +71,6 @@ static uint32_t drain(uint32_t *from, uint64_t *into)
     return (uint32_t)_mm_cvtsi128_si32(_mm_hadd_epi32(total, total));
 }
 
-const cal_kernels cal_kernels_avx2 = {"avx2", run, columns, count_keys, drain};
+const cal_kernels cal_kernels_avx2 = {"avx2", run, columns, drain};
 
 #endif

@@ -3,7 +3,6 @@
 #if defined(__x86_64__) && defined(__AVX512F__)
 
 #include <immintrin.h>
-#include <math.h>
 
 enum { LANES = 16 };
 
@@ -21,73 +20,64 @@ static inline float sum_lanes(__m512 lanes)
     return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
 }
 
-static cal_moments run(const float *values, size_t count)
+typedef struct {
+    __m512 min, max, sum;
+} vectors;
+
+/* Lanes outside the mask must be zero. Compresses in a register: the form that stores is
+ * microcoded on AMD. */
+static inline vectors take(vectors into, __m512 x, __mmask16 mask, cursor *at)
 {
-    __m512 min = _mm512_set1_ps(INFINITY), max = _mm512_set1_ps(-INFINITY);
-    __m512 sum = _mm512_setzero_ps();
-    for (; count >= LANES; count -= LANES, values += LANES) {
-        __m512 x = _mm512_loadu_ps(values);
-        min = _mm512_min_ps(min, x);
-        max = _mm512_max_ps(max, x);
-        sum = _mm512_add_ps(sum, x);
+    if (at->counter) {
+        __m512i bits = _mm512_castps_si512(x), keys = _mm512_srli_epi32(bits, CAL_KEY_SHIFT);
+        __mmask16 nonzero = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(INT32_MAX));
+        _mm512_storeu_si512(at->tail, _mm512_mask_compress_epi32(keys, nonzero, keys));
+        at->tail += __builtin_popcount(nonzero);
     }
-    __mmask16 tail = first_lanes(count);
-    __m512 x = _mm512_maskz_loadu_ps(tail, values);
-    return (cal_moments){_mm512_reduce_min_ps(_mm512_mask_min_ps(min, tail, min, x)),
-                         _mm512_reduce_max_ps(_mm512_mask_max_ps(max, tail, max, x)),
-                         sum_lanes(_mm512_add_ps(sum, x))};
+    return (vectors){_mm512_mask_min_ps(into.min, mask, into.min, x),
+                     _mm512_mask_max_ps(into.max, mask, into.max, x), _mm512_add_ps(into.sum, x)};
+}
+
+static cal_moments run(const float *values, size_t count, cal_counter *counter)
+{
+    vectors moments = {_mm512_set1_ps(INFINITY), _mm512_set1_ps(-INFINITY), _mm512_setzero_ps()};
+    cursor at = cursor_open(counter);
+    size_t whole = count - count % LANES;
+    for (size_t i = 0; i < whole; count_ripe(&at))
+        for (size_t end = at_most(whole, i + BURST_VALUES); i < end; i += LANES)
+            moments = take(moments, _mm512_loadu_ps(values + i), first_lanes(LANES), &at);
+    __mmask16 rest = first_lanes(count - whole);
+    moments = take(moments, _mm512_maskz_loadu_ps(rest, values + whole), rest, &at);
+    count_ripe(&at);
+    cursor_close(at);
+    return (cal_moments){_mm512_reduce_min_ps(moments.min), _mm512_reduce_max_ps(moments.max),
+                         sum_lanes(moments.sum)};
 }
 
 static inline void fold_strip(const float *values, size_t rows, size_t stride, __mmask16 mask,
-                              cal_moment_arrays into)
+                              cal_moment_arrays into, cursor *at)
 {
-    __m512 min = _mm512_maskz_loadu_ps(mask, into.min), max = _mm512_maskz_loadu_ps(mask, into.max);
-    __m512 sum = _mm512_maskz_loadu_ps(mask, into.sum);
-    for (size_t row = 0; row < rows; row++) {
-        __m512 x = _mm512_maskz_loadu_ps(mask, values + row * stride);
-        min = _mm512_min_ps(min, x);
-        max = _mm512_max_ps(max, x);
-        sum = _mm512_add_ps(sum, x);
-    }
-    _mm512_mask_storeu_ps(into.min, mask, min);
-    _mm512_mask_storeu_ps(into.max, mask, max);
-    _mm512_mask_storeu_ps(into.sum, mask, sum);
+    vectors moments = {_mm512_maskz_loadu_ps(mask, into.min), _mm512_maskz_loadu_ps(mask, into.max),
+                       _mm512_maskz_loadu_ps(mask, into.sum)};
+    for (size_t row = 0; row < rows; count_ripe(at))
+        for (size_t end = at_most(rows, row + BURST_VALUES / LANES); row < end; row++)
+            moments = take(moments, _mm512_maskz_loadu_ps(mask, values + row * stride),
+                           first_lanes(LANES), at);
+    _mm512_mask_storeu_ps(into.min, mask, moments.min);
+    _mm512_mask_storeu_ps(into.max, mask, moments.max);
+    _mm512_mask_storeu_ps(into.sum, mask, moments.sum);
 }
 
 static void columns(const float *values, size_t rows, size_t width, size_t stride,
-                    cal_moment_arrays into)
+                    cal_moment_arrays into, cal_counter *counter)
 {
+    cursor at = cursor_open(counter);
     size_t strip = width > LANES ? STRIP_ROWS : rows;
     for (size_t row = 0; row < rows; row += strip)
         for (size_t i = 0; i < width; i += LANES)
             fold_strip(values + row * stride + i, at_most(rows - row, strip), stride,
-                       first_lanes(width - i), arrays_from(into, i));
-}
-
-/* Compresses in a register: the form that stores is microcoded on AMD. */
-static inline size_t append_keys(__m512i bits, uint32_t *keys)
-{
-    __mmask16 nonzero = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(INT32_MAX));
-    __m512i all = _mm512_srli_epi32(bits, CAL_KEY_SHIFT);
-    _mm512_storeu_si512(keys, _mm512_mask_compress_epi32(all, nonzero, all));
-    return (size_t)__builtin_popcount(nonzero);
-}
-
-static size_t count_keys(const float *values, size_t count, uint32_t *table)
-{
-    _Alignas(64) uint32_t keys[KEY_BUFFER + LANES];
-    size_t counted = 0;
-    for (size_t i = 0; i < count;) {
-        size_t end = at_most(count, i + KEY_BUFFER), held = 0;
-        for (; i + LANES <= end; i += LANES)
-            held += append_keys(_mm512_loadu_si512(values + i), keys + held);
-        held +=
-            append_keys(_mm512_maskz_loadu_epi32(first_lanes(end - i), values + i), keys + held);
-        increment_keys(keys, held, table);
-        counted += held;
-        i = end;
-    }
-    return counted;
+                       first_lanes(width - i), arrays_from(into, i), &at);
+    cursor_close(at);
 }
 
 static inline void add_widened(uint64_t *into, __m256i counts)
@@ -109,6 +99,6 @@ static uint32_t drain(uint32_t *from, uint64_t *into)
     return (uint32_t)_mm512_reduce_add_epi32(total);
 }
 
-const cal_kernels cal_kernels_avx512 = {"avx512", run, columns, count_keys, drain};
+const cal_kernels cal_kernels_avx512 = {"avx512", run, columns, drain};
 
 #endif

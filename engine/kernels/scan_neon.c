@@ -3,9 +3,8 @@
 #if defined(__aarch64__)
 
 #include <arm_neon.h>
-#include <math.h>
 
-enum { LANES = 4, VECTORS = CAL_SUM_LANES / LANES };
+enum { LANES = 4 };
 
 typedef struct {
     float32x4_t min, max, sum;
@@ -24,36 +23,9 @@ static inline void store(cal_moment_arrays into, vectors moments)
     vst1q_f32(into.sum, moments.sum);
 }
 
-static cal_moments run(const float *values, size_t count)
+static inline vectors load(cal_moment_arrays from)
 {
-    vectors parts[VECTORS];
-    for (size_t i = 0; i < VECTORS; i++)
-        parts[i] = (vectors){vdupq_n_f32(INFINITY), vdupq_n_f32(-INFINITY), vdupq_n_f32(0)};
-    for (; count >= CAL_SUM_LANES; count -= CAL_SUM_LANES, values += CAL_SUM_LANES) {
-#pragma GCC unroll 4
-        for (size_t i = 0; i < VECTORS; i++)
-            parts[i] = take(parts[i], values + i * LANES);
-    }
-    cal_lanes lanes;
-    for (size_t i = 0; i < VECTORS; i++)
-        store(arrays_from((cal_moment_arrays){lanes.min, lanes.max, lanes.sum}, i * LANES),
-              parts[i]);
-    return cal_lanes_finish(&lanes, values, count);
-}
-
-static inline void fold_strip(const float *values, size_t rows, size_t stride,
-                              cal_moment_arrays into)
-{
-    vectors moments = {vld1q_f32(into.min), vld1q_f32(into.max), vld1q_f32(into.sum)};
-    for (size_t row = 0; row < rows; row++)
-        moments = take(moments, values + row * stride);
-    store(into, moments);
-}
-
-static void columns(const float *values, size_t rows, size_t width, size_t stride,
-                    cal_moment_arrays into)
-{
-    columns_by_vectors(values, rows, width, stride, into, LANES, fold_strip);
+    return (vectors){vld1q_f32(from.min), vld1q_f32(from.max), vld1q_f32(from.sum)};
 }
 
 /* For each 4-bit mask, the byte shuffle that moves its lanes to the front. */
@@ -90,10 +62,7 @@ static inline size_t append_keys(const float *values, uint32_t *keys)
     return summary >> 4;
 }
 
-static size_t count_keys(const float *values, size_t count, uint32_t *table)
-{
-    return count_by_vectors(values, count, table, LANES, append_keys);
-}
+#include "engine/kernels/unmasked.h"
 
 static uint32_t drain(uint32_t *from, uint64_t *into)
 {
@@ -108,6 +77,6 @@ static uint32_t drain(uint32_t *from, uint64_t *into)
     return vaddvq_u32(total);
 }
 
-const cal_kernels cal_kernels_neon = {"neon", run, columns, count_keys, drain};
+const cal_kernels cal_kernels_neon = {"neon", run, columns, drain};
 
 #endif

@@ -1,8 +1,5 @@
 #include "engine/kernels/variants.h"
 
-#include <math.h>
-#include <string.h>
-
 static inline void take(cal_moment_arrays into, size_t at, cal_moments moments)
 {
     into.min[at] = moments.min < into.min[at] ? moments.min : into.min[at];
@@ -10,8 +7,32 @@ static inline void take(cal_moment_arrays into, size_t at, cal_moments moments)
     into.sum[at] += moments.sum;
 }
 
-cal_moments cal_lanes_finish(cal_lanes *lanes, const float *values, size_t count)
+static void count_keys(const float *values, size_t count, cal_counter *counter)
 {
+    cursor at = cursor_open(counter);
+    for (size_t i = 0; counter && i < count; count_ripe(&at)) {
+        for (size_t end = at_most(count, i + BURST_VALUES); i < end; i++) {
+            uint32_t bits;
+            memcpy(&bits, &values[i], sizeof bits);
+            *at.tail = bits >> CAL_KEY_SHIFT;
+            at.tail += bits << 1 != 0;
+        }
+    }
+    cursor_close(at);
+}
+
+void cal_counter_flush(cal_counter *counter)
+{
+    for (size_t i = counter->head; i < counter->tail; i++)
+        counter->table[counter->keys[i]]++;
+    counter->counted += counter->tail - counter->head;
+    counter->head = counter->tail = 0;
+}
+
+cal_moments cal_lanes_finish(cal_lanes *lanes, const float *values, size_t count,
+                             cal_counter *counter)
+{
+    count_keys(values, count, counter);
     cal_moment_arrays into = {lanes->min, lanes->max, lanes->sum};
     for (size_t i = 0; i < count; i++)
         take(into, i % CAL_SUM_LANES, (cal_moments){values[i], values[i], values[i]});
@@ -21,36 +42,20 @@ cal_moments cal_lanes_finish(cal_lanes *lanes, const float *values, size_t count
     return (cal_moments){into.min[0], into.max[0], into.sum[0]};
 }
 
-static cal_moments run(const float *values, size_t count)
+static cal_moments run(const float *values, size_t count, cal_counter *counter)
 {
-    cal_lanes lanes = {0};
-    for (size_t i = 0; i < CAL_SUM_LANES; i++) {
-        lanes.min[i] = INFINITY;
-        lanes.max[i] = -INFINITY;
-    }
-    return cal_lanes_finish(&lanes, values, count);
+    cal_lanes lanes = cal_lanes_start();
+    return cal_lanes_finish(&lanes, values, count, counter);
 }
 
 static void columns(const float *values, size_t rows, size_t width, size_t stride,
-                    cal_moment_arrays into)
+                    cal_moment_arrays into, cal_counter *counter)
 {
-    for (size_t row = 0; row < rows; row++, values += stride)
+    for (size_t row = 0; row < rows; row++, values += stride) {
+        count_keys(values, width, counter);
         for (size_t i = 0; i < width; i++)
             take(into, i, (cal_moments){values[i], values[i], values[i]});
-}
-
-static size_t count_keys(const float *values, size_t count, uint32_t *table)
-{
-    size_t counted = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t bits;
-        memcpy(&bits, &values[i], sizeof bits);
-        if (bits << 1) {
-            table[bits >> CAL_KEY_SHIFT]++;
-            counted++;
-        }
     }
-    return counted;
 }
 
 static uint32_t drain(uint32_t *from, uint64_t *into)
@@ -64,4 +69,4 @@ static uint32_t drain(uint32_t *from, uint64_t *into)
     return total;
 }
 
-const cal_kernels cal_kernels_scalar = {"scalar", run, columns, count_keys, drain};
+const cal_kernels cal_kernels_scalar = {"scalar", run, columns, drain};

@@ -3,19 +3,59 @@
 
 #include "engine/kernels/kernels.h"
 
+#include <math.h>
+#include <string.h>
+
 extern const cal_kernels cal_kernels_scalar, cal_kernels_avx2, cal_kernels_avx512, cal_kernels_neon;
 
 enum {
-    KEY_BUFFER = 1024, /* keys gathered between two rounds of increments; it stays in L1 */
-    STRIP_ROWS = 16,   /* rows that `columns` walks down at a time, few enough to be prefetched */
+    BURST_VALUES = 128, /* the most values to scan between two calls of count_ripe() */
+    BURST_KEYS = 32,
+    QUEUE_LAG = 128, /* younger keys may still be on their way to the cache */
+    STRIP_ROWS = 16, /* rows that `columns` walks down at a time, few enough to be prefetched */
 };
 
-/* Scattered increments beat gather and scatter instructions, which must resolve conflicts. */
-static inline void increment_keys(const uint32_t *keys, size_t count, uint32_t *table)
+/* A counter's queue while a kernel holds it in registers. */
+typedef struct {
+    cal_counter *counter;
+    uint32_t *head, *tail;
+} cursor;
+
+static inline cursor cursor_open(cal_counter *counter)
 {
-#pragma GCC unroll 8
-    for (size_t i = 0; i < count; i++)
-        table[keys[i]]++;
+    if (!counter)
+        return (cursor){0};
+    return (cursor){counter, counter->keys + counter->head, counter->keys + counter->tail};
+}
+
+static inline void cursor_close(cursor at)
+{
+    if (at.counter) {
+        at.counter->head = (size_t)(at.head - at.counter->keys);
+        at.counter->tail = (size_t)(at.tail - at.counter->keys);
+    }
+}
+
+/* Counts the older keys, and leaves room for another burst and one vector. Plain increments beat
+ * gather and scatter instructions, which must resolve conflicts. */
+static inline void count_ripe(cursor *at)
+{
+    cal_counter *counter = at->counter;
+    if (!counter)
+        return;
+    const uint32_t *first = at->head;
+    for (; at->tail - at->head >= QUEUE_LAG + BURST_KEYS; at->head += BURST_KEYS) {
+#pragma GCC unroll 32
+        for (size_t i = 0; i < BURST_KEYS; i++)
+            counter->table[at->head[i]]++;
+    }
+    counter->counted += (size_t)(at->head - first);
+    if (at->tail > counter->keys + CAL_QUEUE_KEYS - BURST_VALUES - CAL_SUM_LANES) {
+        size_t waiting = (size_t)(at->tail - at->head);
+        memcpy(counter->keys, at->head, waiting * sizeof *at->head);
+        at->head = counter->keys;
+        at->tail = counter->keys + waiting;
+    }
 }
 
 static inline size_t at_most(size_t count, size_t limit)
@@ -33,39 +73,16 @@ typedef struct {
     float min[CAL_SUM_LANES], max[CAL_SUM_LANES], sum[CAL_SUM_LANES];
 } cal_lanes;
 
-/* Takes in the last values of a run, which start at lane 0, and reduces the lanes. */
-cal_moments cal_lanes_finish(cal_lanes *lanes, const float *values, size_t count);
-
-/* `columns` and `count` for instruction sets without masks: whole vectors go to the given step,
- * which the compiler inlines, and what is left goes to the scalar set. */
-
-static inline void columns_by_vectors(const float *values, size_t rows, size_t width, size_t stride,
-                                      cal_moment_arrays into, size_t lanes,
-                                      void (*fold_strip)(const float *values, size_t rows,
-                                                         size_t stride, cal_moment_arrays into))
+static inline cal_lanes cal_lanes_start(void)
 {
-    size_t strip = width > lanes ? STRIP_ROWS : rows, whole = width - width % lanes;
-    for (size_t row = 0; row < rows; row += strip)
-        for (size_t i = 0; i < whole; i += lanes)
-            fold_strip(values + row * stride + i, at_most(rows - row, strip), stride,
-                       arrays_from(into, i));
-    if (whole < width)
-        cal_kernels_scalar.columns(values + whole, rows, width - whole, stride,
-                                   arrays_from(into, whole));
-}
-
-static inline size_t count_by_vectors(const float *values, size_t count, uint32_t *table,
-                                      size_t lanes,
-                                      size_t (*append_keys)(const float *values, uint32_t *keys))
-{
-    _Alignas(64) uint32_t keys[KEY_BUFFER];
-    size_t whole = count - count % lanes, counted = 0;
-    for (size_t i = 0; i < whole;) {
-        size_t held = 0;
-        for (size_t end = at_most(whole, i + KEY_BUFFER); i < end; i += lanes)
-            held += append_keys(values + i, keys + held);
-        increment_keys(keys, held, table);
-        counted += held;
+    cal_lanes lanes = {0};
+    for (size_t i = 0; i < CAL_SUM_LANES; i++) {
+        lanes.min[i] = INFINITY;
+        lanes.max[i] = -INFINITY;
     }
-    return counted + cal_kernels_scalar.count(values + whole, count - whole, table);
+    return lanes;
 }
+
+/* Takes in the last values of a run, which start at lane 0, and reduces the lanes. */
+cal_moments cal_lanes_finish(cal_lanes *lanes, const float *values, size_t count,
+                             cal_counter *counter);

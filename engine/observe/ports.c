@@ -24,7 +24,7 @@ static cal_input_stats summarise(const cal_tensor *tensor)
     size_t count = cal_shape_count(&tensor->shape);
     cal_input_stats found = {.range = CAL_EMPTY_RANGE};
     if (tensor->dtype == CAL_F32) {
-        cal_moments moments = cal_kernels_best()->run(tensor->data, count);
+        cal_moments moments = cal_kernels_best()->run(tensor->data, count, NULL);
         if (isfinite(moments.sum))
             return (cal_input_stats){.range = {moments.min, moments.max}};
     }

@@ -1,21 +1,20 @@
-/* Values are taken in pieces that fit the cache: first their moments, then their keys, which go to
- * a table of 32-bit counts that all tensors share and so stays hot. The table is drained into the
- * tensor's histogram at the end. A piece's sum is rounded, but the same way whenever it is seen;
- * from there on sums are exact. */
+/* One sweep takes a tensor's moments and counts its keys in a table of 32-bit counts that all
+ * tensors share, so that it stays in cache. The table is then drained into the tensor's histogram.
+ * The sum of a piece of a channel is rounded, but the same way whenever it is seen; from there on
+ * sums are exact. */
 #include "engine/stats/collect.h"
 
 enum {
     PIECE_VALUES = 1 << 15,
     PIECE_ROWS = 2048,
-    FEW_VALUES = 512, /* below this, draining the table would cost more than it saves */
     DRAIN_AT = 1 << 30,
+    CACHE_LINE_BYTES = 64,
 };
 
 struct cal_collector {
     const cal_kernels *kernels;
-    uint32_t table[CAL_KEY_COUNT];
+    cal_counter counter;
     float min[CAL_MAX_CHANNELS], max[CAL_MAX_CHANNELS], sum[CAL_MAX_CHANNELS];
-    float unpadded[PIECE_VALUES];
 };
 
 /* A sample is [outer][groups][rows][block], and channel = group * block + place in the block. */
@@ -26,10 +25,8 @@ typedef struct {
 typedef struct {
     cal_collector *collector;
     cal_tensor_stats *tensor;
-    cal_channels *channels; /* NULL when they are not kept */
-    bool direct;            /* count straight into the histogram */
-    bool saw_special;
-    size_t pending; /* counts in the table */
+    cal_channels *channels;    /* NULL when they are not kept */
+    uint64_t specials, binned; /* NaN and infinities; values that went into the histogram */
     cal_range sample, batch;
 } scan;
 
@@ -53,27 +50,40 @@ static bool page_is_empty(const uint32_t *counts)
     return !any;
 }
 
+static void prefetch(const void *start, size_t size_bytes)
+{
+    for (size_t offset = 0; offset < size_bytes; offset += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)start + offset);
+}
+
 static void drain_page(scan *s, size_t page)
 {
-    uint32_t *from = s->collector->table + page * CAL_PAGE_BINS;
+    cal_counter *counter = &s->collector->counter;
+    uint32_t *from = counter->table + page * CAL_PAGE_BINS;
     cal_histogram *histogram = &s->tensor->histogram;
-    if (histogram->pages[page] || !page_is_empty(from))
-        s->pending -= s->collector->kernels->drain(from, cal_histogram_page(histogram, page));
+    if (!histogram->pages[page] && page_is_empty(from))
+        return;
+    uint32_t moved = s->collector->kernels->drain(from, cal_histogram_page(histogram, page));
+    counter->counted -= moved;
+    s->binned += moved;
 }
 
 /* Walks down from the largest exponent until every count is accounted for. */
 static void drain_table(scan *s)
 {
-    for (size_t sign = 0; s->saw_special && sign < 2; sign++) {
+    cal_counter *counter = &s->collector->counter;
+    cal_counter_flush(counter);
+    for (size_t sign = 0; s->specials && sign < 2; sign++) {
         uint64_t discarded[CAL_PAGE_BINS] = {0};
         size_t page = sign * CAL_NEGATIVE_PAGES + CAL_SPECIAL_EXPONENT;
-        s->pending -=
-            s->collector->kernels->drain(s->collector->table + page * CAL_PAGE_BINS, discarded);
+        counter->counted -=
+            s->collector->kernels->drain(counter->table + page * CAL_PAGE_BINS, discarded);
     }
     cal_range seen = cal_range_union(s->batch, s->sample);
     int positive = seen.high > 0 ? (int)(cal_key_of(seen.high) / CAL_PAGE_BINS) : -1;
     int negative = seen.low < 0 ? (int)(cal_key_of(-seen.low) / CAL_PAGE_BINS) : -1;
-    for (int exponent = CAL_MAX(positive, negative); s->pending && exponent >= 0; exponent--) {
+    for (int exponent = CAL_MAX(positive, negative); counter->counted && exponent >= 0;
+         exponent--) {
         if (exponent <= positive)
             drain_page(s, (size_t)exponent);
         if (exponent <= negative)
@@ -81,29 +91,26 @@ static void drain_table(scan *s)
     }
 }
 
-static void count_directly(scan *s, const float *values, size_t count)
+/* A small tensor's keys never left the queue, and are too few to be worth a drain. */
+static void finish_counting(scan *s)
 {
-    for (size_t i = 0; i < count; i++) {
-        uint32_t key = cal_key_of(values[i]);
-        if (values[i] == 0)
-            s->tensor->zeros++;
-        else if (isfinite(values[i]))
-            cal_histogram_page(&s->tensor->histogram, key / CAL_PAGE_BINS)[key % CAL_PAGE_BINS]++;
-    }
-}
-
-/* Their moments must have been taken already. */
-static void count_values(scan *s, const float *values, size_t count)
-{
-    s->tensor->finite += count;
-    if (s->direct) {
-        count_directly(s, values, count);
+    cal_counter *counter = &s->collector->counter;
+    if (counter->counted || s->specials) {
+        drain_table(s);
         return;
     }
-    size_t counted = s->collector->kernels->count(values, count, s->collector->table);
-    s->tensor->zeros += count - counted;
-    s->pending += counted;
-    if (s->pending >= DRAIN_AT)
+    for (size_t i = counter->head; i < counter->tail; i++) {
+        uint32_t key = counter->keys[i];
+        cal_histogram_page(&s->tensor->histogram, key / CAL_PAGE_BINS)[key % CAL_PAGE_BINS]++;
+    }
+    s->binned += counter->tail - counter->head;
+    counter->head = counter->tail = 0;
+}
+
+/* Called between pieces, when every counted value is within the known extremes. */
+static inline void prevent_overflow(scan *s)
+{
+    if (s->collector->counter.counted >= DRAIN_AT)
         drain_table(s);
 }
 
@@ -129,52 +136,30 @@ static void take_one_by_one(scan *s, size_t channel, const float *values, size_t
             take_moments(s, channel, (cal_moments){value, value, value});
             continue;
         }
-        s->saw_special = true;
-        s->tensor->finite--; /* count_values() is about to add it */
+        s->specials++;
         *(isnan(value) ? &s->tensor->nans : &s->tensor->infinities) += 1;
         if (s->channels)
             s->channels->skipped[channel]++;
     }
 }
 
-/* Each channel's values are contiguous. Small planes are counted several at a time. */
+/* Each channel's values are contiguous. */
 static void scan_planes(scan *s, const float *values, const layout *shape)
 {
-    const float *uncounted = values;
+    cal_collector *c = s->collector;
     for (size_t channel = 0; channel < shape->groups; channel++) {
         for (size_t left = shape->rows; left > 0;) {
             size_t count = CAL_MIN(left, PIECE_VALUES);
-            cal_moments moments = s->collector->kernels->run(values, count);
+            cal_moments moments = c->kernels->run(values, count, &c->counter);
             if (isfinite(moments.sum))
                 take_moments(s, channel, moments);
             else
                 take_one_by_one(s, channel, values, count, 1);
+            prevent_overflow(s);
             values += count;
             left -= count;
-            if (values - uncounted >= PIECE_VALUES / 8) {
-                count_values(s, uncounted, (size_t)(values - uncounted));
-                uncounted = values;
-            }
         }
     }
-    count_values(s, uncounted, (size_t)(values - uncounted));
-}
-
-static void count_rows(scan *s, const float *values, size_t rows, size_t width, size_t stride)
-{
-    if (width == stride) {
-        count_values(s, values, rows * width);
-        return;
-    }
-    size_t held = 0;
-    for (size_t row = 0; row < rows; row++, held += width) {
-        if (held + width > PIECE_VALUES) {
-            count_values(s, s->collector->unpadded, held);
-            held = 0;
-        }
-        memcpy(s->collector->unpadded + held, values + row * stride, width * sizeof *values);
-    }
-    count_values(s, s->collector->unpadded, held);
 }
 
 /* Each row holds one value of each of `width` channels, from `first` on. */
@@ -187,23 +172,25 @@ static void scan_rows(scan *s, const float *values, size_t rows, size_t first, s
         c->max[i] = -INFINITY;
         c->sum[i] = 0;
     }
-    c->kernels->columns(values, rows, width, stride, (cal_moment_arrays){c->min, c->max, c->sum});
+    if (s->channels)
+        prefetch(s->channels->sums + first, CAL_MIN(width, CAL_SUM_LANES) * sizeof(cal_sum));
+    c->kernels->columns(values, rows, width, stride, (cal_moment_arrays){c->min, c->max, c->sum},
+                        &c->counter);
     for (size_t i = 0; i < width; i++) {
         if (isfinite(c->sum[i]))
             take_moments(s, first + i, (cal_moments){c->min[i], c->max[i], c->sum[i]});
         else
             take_one_by_one(s, first + i, values + i, rows, stride);
     }
-    count_rows(s, values, rows, width, stride);
+    prevent_overflow(s);
 }
 
 static void scan_blocks(scan *s, const float *values, const layout *shape)
 {
-    size_t piece = CAL_MIN(PIECE_ROWS, CAL_MAX(8 * (size_t)PIECE_VALUES / shape->block, 1));
     for (size_t first = 0; first < shape->channels; first += shape->block) {
         size_t width = CAL_MIN(shape->block, shape->channels - first);
-        for (size_t row = 0; row < shape->rows; row += piece)
-            scan_rows(s, values + row * shape->block, CAL_MIN(piece, shape->rows - row), first,
+        for (size_t row = 0; row < shape->rows; row += PIECE_ROWS)
+            scan_rows(s, values + row * shape->block, CAL_MIN(PIECE_ROWS, shape->rows - row), first,
                       width, shape->block);
         values += shape->rows * shape->block;
     }
@@ -262,7 +249,6 @@ cal_range cal_collect(cal_collector *collector, cal_tensor_stats *into,
     scan s = {.collector = collector,
               .tensor = into,
               .channels = channels ? &into->channels : NULL,
-              .direct = total < FEW_VALUES,
               .sample = CAL_EMPTY_RANGE,
               .batch = CAL_EMPTY_RANGE};
     layout shape = lay_out(activation, rows, channels);
@@ -274,9 +260,13 @@ cal_range cal_collect(cal_collector *collector, cal_tensor_stats *into,
         }
         finish_sample(&s);
     }
-    drain_table(&s);
+    finish_counting(&s);
+    uint64_t each_channel = shape.samples * shape.outer * shape.rows;
+    uint64_t finite = each_channel * shape.channels - s.specials;
+    into->finite += finite;
+    into->zeros += finite - s.binned;
     if (channels)
-        into->channels.values += shape.samples * shape.outer * shape.rows;
+        into->channels.values += each_channel;
     into->range = cal_range_union(into->range, s.batch);
     return s.batch;
 }

@@ -13,7 +13,7 @@ typedef struct {
     const cal_kernels *kernels, *scalar;
     unsigned state;
     flavour flavour;
-    uint32_t tables[2][CAL_KEY_COUNT];
+    cal_counter counters[2];
 } sweep;
 
 static uint32_t bits_of(float value)
@@ -55,27 +55,23 @@ static bool same_moments(cal_moments a, cal_moments b)
     return a.min == b.min && a.max == b.max && bits_of(a.sum) == bits_of(b.sum);
 }
 
-/* A count in a wrong bin stays in the table, to be found at the end. */
-static bool same_counts(sweep *s, const float *values, size_t count)
+/* Keys are left waiting from call to call. A count in a wrong bin is found at the end. */
+static bool same_totals(const sweep *s)
 {
-    bool same = s->kernels->count(values, count, s->tables[0]) ==
-                s->scalar->count(values, count, s->tables[1]);
-    for (size_t i = 0; i < count; i++) {
-        uint32_t key = bits_of(values[i]) >> CAL_KEY_SHIFT;
-        same = same && s->tables[0][key] == s->tables[1][key];
-    }
-    return same;
+    const cal_counter *a = &s->counters[0], *b = &s->counters[1];
+    return a->counted + a->tail - a->head == b->counted + b->tail - b->head;
 }
 
 static bool same_for_run(sweep *s, size_t count, size_t offset)
 {
     float *block = draw_block(s, offset + count);
     const float *values = block + offset;
-    bool same = same_moments(s->kernels->run(values, count), s->scalar->run(values, count)) &&
-                same_counts(s, values, count);
+    cal_moments expected = s->scalar->run(values, count, &s->counters[1]);
+    bool same = same_moments(s->kernels->run(values, count, &s->counters[0]), expected) &&
+                same_moments(s->kernels->run(values, count, NULL), expected) && same_totals(s);
     free(block);
     if (!same)
-        printf("run or count differs at length %zu, offset %zu\n", count, offset);
+        printf("run differs at length %zu, offset %zu\n", count, offset);
     return same;
 }
 
@@ -89,12 +85,12 @@ static bool same_for_columns(sweep *s, size_t rows, size_t width, size_t offset)
             min[side][i] = max[side][i] = sum[side][i] = (float)i / 8;
         (side ? s->scalar : s->kernels)
             ->columns(block + offset, rows, width, stride,
-                      (cal_moment_arrays){min[side], max[side], sum[side]});
+                      (cal_moment_arrays){min[side], max[side], sum[side]}, &s->counters[side]);
     }
     free(block);
     for (size_t i = 0; i <= MAX_WIDTH; i++) {
-        if (!same_moments((cal_moments){min[0][i], max[0][i], sum[0][i]},
-                          (cal_moments){min[1][i], max[1][i], sum[1][i]})) {
+        if (!same_totals(s) || !same_moments((cal_moments){min[0][i], max[0][i], sum[0][i]},
+                                             (cal_moments){min[1][i], max[1][i], sum[1][i]})) {
             printf("columns differs at %zu rows of %zu, offset %zu\n", rows, width, offset);
             return false;
         }
@@ -104,15 +100,18 @@ static bool same_for_columns(sweep *s, size_t rows, size_t width, size_t offset)
 
 static bool same_for_drain(sweep *s)
 {
-    bool same = memcmp(s->tables[0], s->tables[1], sizeof s->tables[0]) == 0;
+    cal_counter_flush(&s->counters[0]);
+    cal_counter_flush(&s->counters[1]);
+    bool same =
+        memcmp(s->counters[0].table, s->counters[1].table, sizeof s->counters[0].table) == 0;
     uint64_t into[2][CAL_PAGE_BINS];
     for (size_t i = 0; i < CAL_PAGE_BINS; i++)
         into[0][i] = into[1][i] = UINT32_MAX - i;
     for (size_t key = 0; key < CAL_KEY_COUNT; key += CAL_PAGE_BINS)
-        same &= s->kernels->drain(s->tables[0] + key, into[0]) ==
-                s->scalar->drain(s->tables[1] + key, into[1]);
+        same &= s->kernels->drain(s->counters[0].table + key, into[0]) ==
+                s->scalar->drain(s->counters[1].table + key, into[1]);
     same = same && memcmp(into[0], into[1], sizeof into[0]) == 0 &&
-           memcmp(s->tables[0], s->tables[1], sizeof s->tables[0]) == 0;
+           memcmp(s->counters[0].table, s->counters[1].table, sizeof s->counters[0].table) == 0;
     if (!same)
         printf("the tables differ before or after drain\n");
     return same;
