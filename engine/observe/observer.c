@@ -25,7 +25,7 @@ typedef struct {
 } batch_run;
 
 cal_status cal_observer_create(const cal_model *model, const cal_watchlist *watchlist, int threads,
-                               cal_observer **out, cal_error *err)
+                               const char *scratch, cal_observer **out, cal_error *err)
 {
     CAL_OWNED(cal_observer) observer = cal_alloc(1, sizeof(cal_observer));
     observer->watchlist = watchlist;
@@ -35,8 +35,8 @@ cal_status cal_observer_create(const cal_model *model, const cal_watchlist *watc
     for (size_t i = 0; i < watchlist->count; i++)
         observer->taps[i] = (cal_tap){.name = watchlist->items[i].name,
                                       .may_be_blocked = watchlist->items[i].channel_axis != -1};
-    CAL_TRY(cal_session_create_tapped(model, observer->taps, watchlist->count, &observer->session,
-                                      err));
+    CAL_TRY(cal_session_create_tapped(model, observer->taps, watchlist->count, scratch,
+                                      &observer->session, err));
     *out = CAL_TAKE(observer);
     return CAL_OK;
 }

@@ -60,8 +60,8 @@ static cal_status observe_batch(pass_state *state, int thread, size_t position, 
 
     CAL_SCOPED(cal_tensors) outputs = {0};
     CAL_TRY(cal_round_observe(state->round, thread, position, &batch.inputs, rows, &outputs, err));
-    if (index == 0 && pass->on_first_batch)
-        CAL_TRY(pass->on_first_batch(pass->user, &batch.inputs, &outputs, err));
+    if (index == 0)
+        CAL_TRY(pass->on_first_batch(pass->user, &outputs, err));
     cal_nan_finding nans = cal_find_nans(&batch.inputs, &outputs, rows);
     stats->nan_samples += nans.samples;
     report_batch(state, batch.samples, nans.first);

@@ -18,9 +18,7 @@ typedef struct {
 
     void *user;
     void (*on_progress)(void *user, size_t samples); /* never from two threads at once */
-    /* Sees the first batch while other threads go on. May be NULL. */
-    cal_status (*on_first_batch)(void *user, const cal_tensors *inputs, const cal_tensors *outputs,
-                                 cal_error *err);
+    cal_status (*on_first_batch)(void *user, const cal_tensors *outputs, cal_error *err);
 } cal_pass;
 
 /* Fails with all_samples_nan if every sample has NaN in an input or an output. */

@@ -21,7 +21,7 @@ cal_status cal_observe_samples(const cal_model *model, const cal_watchlist *watc
                                cal_error *err)
 {
     CAL_OWNED(cal_observer) observer = NULL;
-    CAL_TRY(cal_observer_create(model, watchlist, threads, &observer, err));
+    CAL_TRY(cal_observer_create(model, watchlist, threads, NULL, &observer, err));
     CAL_OWNED(cal_round) round = cal_round_create(observer, samples->count);
     CAL_TRY(
         cal_parallel_for(threads, samples->count, observe_batch, &(replay){round, samples}, err));

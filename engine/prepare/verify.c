@@ -91,9 +91,8 @@ static cal_status compare(const cal_tensor *expected, const cal_tensor *actual, 
     return close ? CAL_OK : mismatch(expected->name, "has other values", err);
 }
 
-cal_status cal_prepared_verify(const json_t *upload, const char *scratch, const cal_limits *limits,
-                               const cal_tensors *inputs, const cal_tensors *prepared_outputs,
-                               cal_error *err)
+cal_status cal_reference_run(const json_t *upload, const char *scratch, const cal_limits *limits,
+                             const cal_tensors *inputs, cal_reference *out, cal_error *err)
 {
     /* Whether NaN survives a Relu or a Max depends on the kernel. */
     if (!cal_tensors_are_finite(inputs))
@@ -105,12 +104,21 @@ cal_status cal_prepared_verify(const json_t *upload, const char *scratch, const 
     CAL_OWNED(cal_session) session = NULL;
     cal_session_options options = {.optimization = CAL_OPTIMIZE_NONE};
     CAL_TRY(cal_session_create(original.model, &options, &session, err));
-    CAL_SCOPED(cal_tensors) outputs = {0};
-    CAL_TRY(cal_session_run(session, inputs, NULL, &outputs, err));
-    tolerance allowed = cal_uses_float16(original.model) ? HALF : SINGLE;
-    bool ranked = has_node(original.model, ranks_values);
-    CAL_EACH (output, outputs.items, outputs.count)
-        CAL_TRY(compare(output, cal_tensors_find(prepared_outputs, output->name), allowed, ranked,
-                        err));
+    out->uses_half = cal_uses_float16(original.model);
+    out->ranks_values = has_node(original.model, ranks_values);
+    return cal_session_run(session, inputs, NULL, &out->outputs, err);
+}
+
+void cal_reference_clear(cal_reference *reference)
+{
+    cal_tensors_clear(&reference->outputs);
+}
+
+cal_status cal_reference_check(const cal_reference *reference, const cal_tensors *prepared_outputs,
+                               cal_error *err)
+{
+    CAL_EACH (output, reference->outputs.items, reference->outputs.count)
+        CAL_TRY(compare(output, cal_tensors_find(prepared_outputs, output->name),
+                        reference->uses_half ? HALF : SINGLE, reference->ranks_values, err));
     return CAL_OK;
 }

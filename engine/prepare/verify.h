@@ -3,10 +3,19 @@
 
 #include "engine/prepare/prepared.h"
 
-/* Runs the original on `inputs` and compares with what the prepared model gave for them, failing
- * with preparation_mismatch. `upload` is the object of that name in docs/workers.md, and `scratch`
- * a folder for an archive's contents. Allows for float16 and for random operators. The original is
- * loaded and freed within the call, so call it before other memory is at its peak. */
-cal_status cal_prepared_verify(const json_t *upload, const char *scratch, const cal_limits *limits,
-                               const cal_tensors *inputs, const cal_tensors *prepared_outputs,
+/* What the original model gave for one batch. Zero has nothing to compare. */
+typedef struct {
+    cal_tensors outputs;
+    bool uses_half, ranks_values;
+} cal_reference;
+
+/* Runs the original, which is loaded and freed within the call. `upload` is the object of that name
+ * in docs/workers.md, and `scratch` a folder for an archive's contents. Leaves *out empty for a
+ * model with random operators. */
+cal_status cal_reference_run(const json_t *upload, const char *scratch, const cal_limits *limits,
+                             const cal_tensors *inputs, cal_reference *out, cal_error *err);
+void cal_reference_clear(cal_reference *reference);
+
+/* Fails with preparation_mismatch unless the prepared model gave the same for that batch. */
+cal_status cal_reference_check(const cal_reference *reference, const cal_tensors *prepared_outputs,
                                cal_error *err);

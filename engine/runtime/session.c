@@ -26,6 +26,17 @@ static value_list value_list_create(size_t count)
     return (value_list){cal_alloc(count + 1, sizeof(OrtValue *)), count};
 }
 
+/* Small weights stay inline: their odd sizes would take the large ones off their cache lines. */
+static OrtStatus *ask_to_save(OrtSessionOptions *options, const char *path)
+{
+    const OrtApi *ort = cal_ort();
+    ORT_TRY(ort->SetOptimizedModelFilePath(options, path));
+    ORT_TRY(ort->AddSessionConfigEntry(
+        options, "session.optimized_model_external_initializers_file_name", CAL_SAVED_WEIGHTS));
+    return ort->AddSessionConfigEntry(
+        options, "session.optimized_model_external_initializers_min_size_in_bytes", "32768");
+}
+
 static OrtStatus *configure(const cal_session_options *wanted, OrtSessionOptions **out)
 {
     static const GraphOptimizationLevel levels[] = {[CAL_OPTIMIZE_ALL] = ORT_ENABLE_ALL,
@@ -36,7 +47,7 @@ static OrtStatus *configure(const cal_session_options *wanted, OrtSessionOptions
     ORT_TRY(cal_ort_options(levels[wanted->optimization], out));
     ORT_TRY(ort->SetIntraOpNumThreads(*out, CAL_MAX(wanted->threads, 1)));
     if (wanted->save_path)
-        ORT_TRY(ort->SetOptimizedModelFilePath(*out, wanted->save_path));
+        ORT_TRY(ask_to_save(*out, wanted->save_path));
     /* Packing copies every weight, which an unoptimised session does not run long enough to repay.
      */
     if (wanted->optimization == CAL_OPTIMIZE_NONE || wanted->save_path)

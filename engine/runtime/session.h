@@ -13,10 +13,14 @@ typedef enum {
     CAL_OPTIMIZE_DONE, /* for a model that the runtime has optimised and saved */
 } cal_optimization;
 
+#define CAL_SAVED_WEIGHTS "optimized.weights"
+
 typedef struct {
     int threads; /* inside one run; 0 means 1 */
     cal_optimization optimization;
-    const char *save_path; /* where to write the optimised model, which suits this CPU only */
+    /* Where to write the optimised model, which suits this CPU only. Its large weights go to
+     * CAL_SAVED_WEIGHTS in the same folder. */
+    const char *save_path;
 } cal_session_options;
 
 /* Receives the float32 tensors that pass the taps (tap.h), on the thread that called run. The

@@ -1,18 +1,13 @@
 #include "engine/runtime/tapped.h"
 
+#include "engine/base/file.h"
 #include "engine/graph/edit.h"
 #include "engine/graph/index.h"
-#include "engine/graph/store.h"
 #include "engine/runtime/tap.h"
 
-#include <malloc.h>
-#include <sys/mman.h>
-#include <unistd.h>
+#include <errno.h>
 
 #define BLOCKED_DOMAIN "com.microsoft.nchwc"
-
-/* The optimised model passes through memory as one protobuf. */
-enum { MAX_REWRITTEN_BYTES = 1 << 30 };
 
 static cal_status insert_taps(cal_model *model, const cal_tap *taps, size_t count, cal_error *err)
 {
@@ -60,7 +55,7 @@ static bool is_worth_rewriting(const cal_model *model, const cal_tap *taps, size
         const cal_value *weight = cal_node_is(op->node, "Conv") ? cal_op_input(op, 1) : NULL;
         convolutions += weight && weight->constant && weight->constant->n_dims == 4;
     }
-    return convolutions > 1 && cal_model_size_bytes(model) < MAX_REWRITTEN_BYTES;
+    return convolutions > 1;
 }
 
 static cal_status save_optimized(const cal_model *model, const cal_tap *taps, size_t count,
@@ -73,29 +68,12 @@ static cal_status save_optimized(const cal_model *model, const cal_tap *taps, si
             CAL_APPEND(exposed, exposed->proto->graph, output,
                        cal_value_info_create(exposed, taps[i].name, CAL_F32, NULL));
     CAL_OWNED(cal_session) session = NULL;
-    return cal_session_create(exposed, &(cal_session_options){.save_path = path}, &session, err);
-}
-
-/* Weights that the runtime left alone are still references, as cal_ort_load() wrote them. */
-static cal_status load_optimized(const char *path, cal_model **out, cal_error *err)
-{
-    CAL_SCOPED(cal_mapping) file = {0};
-    CAL_TRY(cal_mapping_open(path, &file, err));
-    return cal_model_parse(file.bytes, file.size_bytes, &(cal_weight_source){.folder = "/"},
-                           &CAL_DEFAULT_LIMITS, out, err);
-}
-
-static cal_status optimize(const cal_model *model, const cal_tap *taps, size_t count,
-                           cal_model **out, cal_error *err)
-{
-    int file = memfd_create("optimized", MFD_CLOEXEC);
-    if (file < 0)
-        return cal_fail_errno(err, "cannot create a file in memory");
-    CAL_AUTO char *path = cal_format("/proc/self/fd/%d", file);
-    cal_status status = save_optimized(model, taps, count, path, err);
-    if (status == CAL_OK)
-        status = load_optimized(path, out, err);
-    close(file);
+    errno = 0;
+    cal_status status =
+        cal_session_create(exposed, &(cal_session_options){.save_path = path}, &session, err);
+    /* The runtime does not tell a failed write from a model that it cannot save. */
+    if (errno == ENOSPC || errno == EDQUOT || errno == EIO || errno == EFBIG)
+        return cal_fail_errno(err, "cannot write %s", path);
     return status;
 }
 
@@ -123,10 +101,11 @@ static void move_ahead_of_conversion(cal_tap *tap, const cal_index *index, size_
 }
 
 static cal_status create_blocked(const cal_model *model, cal_tap *taps, size_t count, size_t block,
-                                 cal_session **out, cal_error *err)
+                                 const char *path, cal_session **out, cal_error *err)
 {
+    CAL_TRY(save_optimized(model, taps, count, path, err));
     CAL_OWNED(cal_model) optimized = NULL;
-    CAL_TRY(optimize(model, taps, count, &optimized, err));
+    CAL_TRY(cal_model_load(path, true, &CAL_DEFAULT_LIMITS, &optimized, err));
     CAL_TRY(restore_outputs(optimized->proto->graph, model->proto->graph, err));
     CAL_OWNED(cal_index) index = cal_index_create(optimized);
     CAL_AUTO cal_tap *moved = cal_alloc(count + 1, sizeof *moved);
@@ -154,15 +133,21 @@ static cal_status create_plain(const cal_model *model, const cal_tap *taps, size
 }
 
 cal_status cal_session_create_tapped(const cal_model *model, cal_tap *taps, size_t count,
-                                     cal_session **out, cal_error *err)
+                                     const char *scratch, cal_session **out, cal_error *err)
 {
     for (size_t i = 0; i < count; i++)
         taps[i].block = 0;
-    size_t block = is_worth_rewriting(model, taps, count) ? find_block_size(model) : 0;
-    cal_error ignored;
-    if (!block || create_blocked(model, taps, count, block, out, &ignored) != CAL_OK)
-        CAL_TRY(create_plain(model, taps, count, out, err));
-    /* Loading leaves several freed copies of the weights in the heap. */
-    malloc_trim(0);
-    return CAL_OK;
+    size_t block = scratch && is_worth_rewriting(model, taps, count) ? find_block_size(model) : 0;
+    if (block) {
+        CAL_AUTO char *path = cal_format("%s/optimized.onnx", scratch);
+        CAL_AUTO char *weights = cal_format("%s/%s", scratch, CAL_SAVED_WEIGHTS);
+        cal_status status = create_blocked(model, taps, count, block, path, out, err);
+        /* The session's mappings outlive the names. */
+        cal_remove_tree(path);
+        cal_remove_tree(weights);
+        /* Plain taps round differently, so only a fault that would recur may lead to them. */
+        if (status != CAL_INVALID && status != CAL_INTERNAL && status != CAL_TOO_LARGE)
+            return status;
+    }
+    return create_plain(model, taps, count, out, err);
 }

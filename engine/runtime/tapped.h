@@ -15,6 +15,7 @@ typedef struct {
     size_t block, channels;
 } cal_tap;
 
-/* The session runs on one thread and borrows the model's weights. Tap i delivers as number i. */
+/* The session runs on one thread and borrows the model's weights. Tap i delivers as number i. The
+ * optimised model passes through the folder `scratch`; without one, the taps are plain. */
 cal_status cal_session_create_tapped(const cal_model *model, cal_tap *taps, size_t count,
-                                     cal_session **out, cal_error *err);
+                                     const char *scratch, cal_session **out, cal_error *err);

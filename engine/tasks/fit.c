@@ -1,9 +1,12 @@
 /* partial_fit: one observer pass over a data set, added to the calibration's total. */
 #include "engine/base/json.h"
+#include "engine/base/parallel.h"
 #include "engine/observe/pass.h"
 #include "engine/prepare/verify.h"
 #include "engine/tasks/kinds.h"
 #include "engine/tasks/totals.h"
+
+#include <malloc.h>
 
 enum { DEFAULT_CHECKPOINT_SECONDS = 30 };
 
@@ -15,8 +18,17 @@ typedef struct {
 
 typedef struct {
     cal_task *task;
+    warm_model *warm;
+    cal_feed *feed;
+    cal_reference reference;
     size_t samples;
 } fit_job;
+
+static void fit_job_clear(fit_job *job)
+{
+    cal_feed_free(job->feed);
+    cal_reference_clear(&job->reference);
+}
 
 static void release_warm_model(void *value)
 {
@@ -69,57 +81,86 @@ static void show_progress(void *user, size_t samples)
     cal_task_progress(job->task, "observe", samples, job->samples);
 }
 
-static cal_status verify(void *user, const cal_tensors *inputs, const cal_tensors *outputs,
-                         cal_error *err)
+static cal_status make_observer(const fit_job *job, cal_error *err)
 {
-    const cal_task *task = ((const fit_job *)user)->task;
-    return cal_prepared_verify(json_object_get(task->input, "model"), task->scratch, &task->limits,
-                               inputs, outputs, err);
+    warm_model *warm = job->warm;
+    if (warm->observer)
+        return CAL_OK;
+    return cal_observer_create(warm->prepared->model, &warm->prepared->watchlist,
+                               job->task->threads, job->task->scratch, &warm->observer, err);
 }
 
-static cal_status collect(cal_task *task, const warm_model *warm, cal_feed *feed, cal_stats **out,
-                          cal_error *err)
+static cal_status run_original(fit_job *job, cal_error *err)
 {
-    const json_t *input = task->input;
-    fit_job job = {.task = task};
-    cal_pass pass = {
-        .observer = warm->observer,
-        .fingerprint = warm->prepared->fingerprint,
-        .feed = feed,
-        .batches = (size_t)fmin((double)cal_feed_batch_count(feed),
-                                fmax(number_or(input, "max_batches", INFINITY), 0)),
-        .threads = CAL_MAX(task->threads, 1),
-        .checkpoint = cal_json_string_at(input, "checkpoint"),
-        .checkpoint_seconds = number_or(input, "checkpoint_seconds", DEFAULT_CHECKPOINT_SECONDS),
-        .user = &job,
-        .on_progress = show_progress,
-        .on_first_batch = json_is_true(json_object_get(input, "verify")) ? verify : NULL};
+    const cal_task *task = job->task;
+    CAL_SCOPED(cal_batch) batch = {0};
+    CAL_TRY(cal_feed_read(job->feed, 0, &batch, err));
+    return cal_reference_run(json_object_get(task->input, "model"), task->scratch, &task->limits,
+                             &batch.inputs, &job->reference, err);
+}
+
+/* Loading a model takes one core, so the two are loaded side by side. */
+static cal_status load_step(void *user, int thread, size_t index, cal_error *err)
+{
+    (void)thread;
+    return index == 0 ? make_observer(user, err) : run_original(user, err);
+}
+
+static cal_status load_models(fit_job *job, cal_error *err)
+{
+    bool verify = json_is_true(json_object_get(job->task->input, "verify"));
+    bool was_cold = !job->warm->observer;
+    CAL_TRY(cal_parallel_for(job->task->threads, verify ? 2 : 1, load_step, job, err));
+    /* Loading leaves freed copies of the weights in the heap. */
+    if (verify || was_cold)
+        malloc_trim(0);
+    return CAL_OK;
+}
+
+static cal_status check_outputs(void *user, const cal_tensors *outputs, cal_error *err)
+{
+    return cal_reference_check(&((const fit_job *)user)->reference, outputs, err);
+}
+
+static cal_status collect(fit_job *job, cal_stats **out, cal_error *err)
+{
+    const json_t *input = job->task->input;
+    const warm_model *warm = job->warm;
+    cal_feed *feed = job->feed;
+    cal_pass pass = {.observer = warm->observer,
+                     .fingerprint = warm->prepared->fingerprint,
+                     .feed = feed,
+                     .batches = (size_t)fmin((double)cal_feed_batch_count(feed),
+                                             fmax(number_or(input, "max_batches", INFINITY), 0)),
+                     .threads = CAL_MAX(job->task->threads, 1),
+                     .checkpoint = cal_json_string_at(input, "checkpoint"),
+                     .checkpoint_seconds =
+                         number_or(input, "checkpoint_seconds", DEFAULT_CHECKPOINT_SECONDS),
+                     .user = job,
+                     .on_progress = show_progress,
+                     .on_first_batch = check_outputs};
     for (size_t i = 0; i < pass.batches; i++)
-        job.samples += cal_feed_batch_samples(feed, i);
+        job->samples += cal_feed_batch_samples(feed, i);
     return cal_pass_run(&pass, out, err);
 }
 
 cal_status cal_task_fit(cal_task *task, cal_error *err)
 {
-    warm_model *warm = NULL;
-    CAL_TRY(find_warm_model(task, &warm, err));
-    const cal_prepared *prepared = warm->prepared;
-    CAL_OWNED(cal_feed) feed = NULL;
-    CAL_TRY(open_feed(task, prepared->model, &feed, err));
-    if (!warm->observer)
-        CAL_TRY(cal_observer_create(prepared->model, &prepared->watchlist, task->threads,
-                                    &warm->observer, err));
+    CAL_SCOPED(fit_job) job = {.task = task};
+    CAL_TRY(find_warm_model(task, &job.warm, err));
+    CAL_TRY(open_feed(task, job.warm->prepared->model, &job.feed, err));
+    CAL_TRY(load_models(&job, err));
     CAL_OWNED(cal_stats) fit = NULL;
-    CAL_TRY(collect(task, warm, feed, &fit, err));
+    CAL_TRY(collect(&job, &fit, err));
     if (fit->batches)
         CAL_PUSH(fit->shards, fit->shard_count, fit->digest);
 
     const json_t *options = json_object_get(task->input, "options");
     CAL_TRY(cal_task_add_fit(task, fit, number_or(options, "max_drift", INFINITY), err));
-    json_array_extend(cal_task_fit_warnings(task), cal_feed_notes(feed));
-    if (fit->batches < cal_feed_batch_count(feed))
+    json_array_extend(cal_task_fit_warnings(task), cal_feed_notes(job.feed));
+    if (fit->batches < cal_feed_batch_count(job.feed))
         cal_warn(cal_task_fit_warnings(task), "max_batches_reached",
                  "the calibration's max_batches let in %zu of this data's %zu batches",
-                 (size_t)fit->batches, cal_feed_batch_count(feed));
+                 (size_t)fit->batches, cal_feed_batch_count(job.feed));
     return CAL_OK;
 }
