@@ -1,0 +1,227 @@
+#include "engine/base/file.h"
+#include "storage/database.h"
+#include "storage/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+enum { RESERVE_BYTES = 1 << 20, LOCK_TRIES = 50, LOCK_PAUSE_MICROSECONDS = 20000 };
+
+cal_status cal_sync_folder(const char *path, cal_error *err)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return cal_fail_errno(err, "cannot open %s", path);
+    cal_status status = fsync(fd) == 0 ? CAL_OK : cal_fail_errno(err, "cannot sync %s", path);
+    close(fd);
+    return status;
+}
+
+static cal_status make_folders(const char *path, cal_error *err)
+{
+    CAL_AUTO char *partial = cal_format("%s/", path);
+    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(partial, S_IRWXU) != 0 && errno != EEXIST && access(partial, F_OK) != 0)
+            return cal_fail_errno(err, "cannot create the folder %s", partial);
+        *slash = '/';
+    }
+    return CAL_OK;
+}
+
+cal_status cal_store_create(const char *folder, cal_store **out, cal_error *err)
+{
+    CAL_OWNED(cal_store) store = cal_alloc(1, sizeof *store);
+    *store = (cal_store){.folder_fd = -1,
+                         .files_fd = -1,
+                         .owned = json_array(),
+                         .suspects = json_object(),
+                         .borrowed = json_object()};
+    store->folder = realpath(folder, NULL);
+    if (store->folder)
+        store->folder_fd = open(store->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (store->folder_fd < 0)
+        return cal_fail_errno(err, "cannot open the data folder %s", folder);
+    json_auto_t *text = json_string(store->folder);
+    if (!text)
+        return cal_fail(err, CAL_INVALID, "invalid_path", "the data folder's path must be UTF-8");
+    *out = CAL_TAKE(store);
+    return CAL_OK;
+}
+
+/* A killed daemon's lock can outlive it for a moment, in a child that has yet to exec. */
+static cal_status lock_folder(const cal_store *store, cal_error *err)
+{
+    for (int tries = 1; flock(store->folder_fd, LOCK_EX | LOCK_NB) != 0; tries++) {
+        if (errno != EWOULDBLOCK)
+            return cal_fail_errno(err, "cannot lock %s", store->folder);
+        if (tries == LOCK_TRIES)
+            return cal_fail(err, CAL_CONFLICT, "folder_in_use",
+                            "another calibd is already serving %s; stop it or use another "
+                            "--data-dir",
+                            store->folder);
+        usleep(LOCK_PAUSE_MICROSECONDS);
+    }
+    return CAL_OK;
+}
+
+/* Opening a folder deletes what it finds in these, so they must not be somebody else's. */
+static const char *const subfolders[] = {"files", "uploads", "scratch", "checkpoints"};
+
+static cal_status refuse_foreign_folder(const cal_store *store, cal_error *err)
+{
+    if (faccessat(store->folder_fd, CAL_DATABASE_NAME, F_OK, 0) == 0)
+        return CAL_OK;
+    CAL_EACH (name, subfolders, CAL_COUNT(subfolders))
+        if (faccessat(store->folder_fd, *name, F_OK, 0) == 0)
+            return cal_fail(err, CAL_CONFLICT, "not_a_data_folder",
+                            "%s has '%s' but no " CAL_DATABASE_NAME
+                            "; restore the database or use an empty --data-dir",
+                            store->folder, *name);
+    return CAL_OK;
+}
+
+static cal_status lay_out_folder(cal_store *store, cal_error *err)
+{
+    CAL_EACH (name, subfolders, CAL_COUNT(subfolders)) {
+        CAL_AUTO char *path = cal_format("%s/%s", store->folder, *name);
+        if (strcmp(*name, "uploads") == 0 || strcmp(*name, "scratch") == 0)
+            cal_remove_tree(path);
+        CAL_TRY(make_folders(path, err));
+    }
+    store->files_fd = openat(store->folder_fd, "files", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (store->files_fd < 0)
+        return cal_fail_errno(err, "cannot open %s/files", store->folder);
+    return cal_sync_folder(store->folder, err);
+}
+
+static void suspect_file(sqlite3_context *context, int count, sqlite3_value **values)
+{
+    (void)count;
+    cal_store *store = sqlite3_user_data(context);
+    json_object_set_new(store->suspects, (const char *)sqlite3_value_text(values[0]), json_true());
+}
+
+static cal_status open_database(cal_store *store, cal_error *err)
+{
+    int version = 0;
+    CAL_TRY(cal_database_open(store, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, &version, err));
+    cal_database_script(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                               "PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
+                               "PRAGMA journal_size_limit = 8388608");
+    CAL_TRY(cal_store_end(store, CAL_OK, err));
+    CAL_TRY(cal_database_migrate(store, version, err));
+    sqlite3_create_function(store->database, "suspect_file", 1, SQLITE_UTF8, store, suspect_file,
+                            NULL, NULL);
+    cal_database_script(store, "CREATE TEMP TRIGGER file_released AFTER DELETE ON files BEGIN"
+                               "  SELECT suspect_file(old.sha256);"
+                               "END");
+    return cal_store_end(store, CAL_OK, err);
+}
+
+cal_status cal_store_open(const char *folder, cal_store **out, cal_error *err)
+{
+    CAL_OWNED(cal_store) store = NULL;
+    CAL_TRY(make_folders(folder, err));
+    CAL_TRY(cal_store_create(folder, &store, err));
+    CAL_TRY(lock_folder(store, err));
+    CAL_TRY(refuse_foreign_folder(store, err));
+    CAL_TRY(open_database(store, err));
+    CAL_TRY(lay_out_folder(store, err));
+    cal_store_set_reserve(store, true);
+    *out = CAL_TAKE(store);
+    return CAL_OK;
+}
+
+void cal_store_free(cal_store *store)
+{
+    if (!store)
+        return;
+    cal_database_close(store);
+    if (store->files_fd >= 0)
+        close(store->files_fd);
+    if (store->folder_fd >= 0)
+        close(store->folder_fd);
+    json_decref(store->owned);
+    json_decref(store->suspects);
+    json_decref(store->borrowed);
+    free(store->folder);
+    free(store);
+}
+
+const char *cal_store_folder(const cal_store *store)
+{
+    return store->folder;
+}
+
+void cal_store_begin(cal_store *store, cal_durability durability)
+{
+    json_array_clear(store->owned);
+    if (durability != store->durability) {
+        cal_database_script(store, durability == CAL_DURABLE ? "PRAGMA synchronous = FULL"
+                                                             : "PRAGMA synchronous = NORMAL");
+        if (store->failure.status == CAL_OK)
+            store->durability = durability;
+    }
+    store->changes_at_begin = sqlite3_total_changes64(store->database);
+    cal_sql(store, "BEGIN", "");
+}
+
+static void commit(cal_store *store)
+{
+    if (store->failure.status == CAL_OK && store->files_unsynced && fsync(store->files_fd) != 0)
+        cal_fail_errno(&store->failure, "cannot sync %s/files", store->folder);
+    if (store->failure.status != CAL_OK)
+        return;
+    cal_sql(store, "COMMIT", "");
+    if (store->failure.status != CAL_OK)
+        store->in_doubt = true;
+    else if (store->durability == CAL_DURABLE &&
+             sqlite3_total_changes64(store->database) != store->changes_at_begin)
+        store->in_doubt = false;
+}
+
+cal_status cal_store_end(cal_store *store, cal_status status, cal_error *err)
+{
+    if (status == CAL_OK && !sqlite3_get_autocommit(store->database))
+        commit(store);
+    /* Some failures have rolled back already. */
+    if (!sqlite3_get_autocommit(store->database))
+        sqlite3_exec(store->database, "ROLLBACK", NULL, NULL, NULL);
+    store->files_unsynced = false;
+    if (store->failure.status == CAL_OK)
+        return status;
+    *err = store->failure;
+    store->failure.status = CAL_OK;
+    return err->status;
+}
+
+json_t *cal_store_own(cal_store *store, json_t *value)
+{
+    json_array_append_new(store->owned, value);
+    return value;
+}
+
+void cal_store_set_reserve(cal_store *store, bool held)
+{
+    if (!held) {
+        unlinkat(store->folder_fd, "reserve", 0);
+        return;
+    }
+    int fd = openat(store->folder_fd, "reserve", O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (fd >= 0) {
+        (void)fallocate(fd, 0, 0, RESERVE_BYTES);
+        close(fd);
+    }
+}
+
+uint64_t cal_store_free_bytes(const cal_store *store)
+{
+    struct statvfs disk;
+    return fstatvfs(store->folder_fd, &disk) == 0 ? (uint64_t)disk.f_bavail * disk.f_frsize : 0;
+}
