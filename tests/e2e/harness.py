@@ -102,9 +102,7 @@ def run_calibd(*arguments, **options):
 def _parse_head(head):
     last = head.strip().split("\r\n\r\n")[-1].split("\r\n")
     fields = (line.split(":", 1) for line in last[1:])
-    return int(last[0].split()[1]), {
-        name.lower(): value.strip() for name, value in fields
-    }
+    return int(last[0].split()[1]), {name.lower(): value.strip() for name, value in fields}
 
 
 class Daemon:
@@ -144,9 +142,7 @@ class Daemon:
             line = output.readline().decode() if ready else ""
         if not line.startswith("calibd listening on "):
             self.kill()
-            raise RuntimeError(
-                f"the daemon did not start: {self.log_path.read_text()[-2000:]}"
-            )
+            raise RuntimeError(f"the daemon did not start: {self.log_path.read_text()[-2000:]}")
         self.url = line.split()[-1]
         return self
 
@@ -167,11 +163,8 @@ class Daemon:
         return self.start()
 
     def worker_pids(self):
-        pid = self.process.pid
-        return [
-            int(word)
-            for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        ]
+        lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        return [int(word) for path in lists for word in path.read_text().split()]
 
     def log(self):
         """The JSON lines logged so far."""
@@ -180,9 +173,7 @@ class Daemon:
 
     # Requests
 
-    def request(
-        self, method, path, body=None, *, data=None, form=(), headers=None, flags=()
-    ):
+    def request(self, method, path, body=None, *, data=None, form=(), headers=None, flags=()):
         """Sends `body` as JSON, `data` as a file (see as_bytes), or `form` as multipart.
 
         `form` is a list of (name, value), where a string is a field and the rest are files.
@@ -294,11 +285,7 @@ class Daemon:
 
     def ranges(self, calibration, **recipe):
         """The whole answer of compute_ranges: samples, revision, ranges and qparams."""
-        return (
-            self.post(f"/v1/calibrations/{calibration}/compute_ranges", recipe)
-            .expect(200)
-            .json
-        )
+        return self.post(f"/v1/calibrations/{calibration}/compute_ranges", recipe).expect(200).json
 
     def start_quantize(self, calibration, **recipe):
         return self.post(f"/v1/calibrations/{calibration}/quantize", recipe)
@@ -307,9 +294,7 @@ class Daemon:
         """Waits for a quantize job to succeed and fetches its model and report."""
         job = self.succeed(job)
         model = self.get(f"/v1/jobs/{job['id']}/model").expect(200).body
-        return Quantized(
-            model, self.get(f"/v1/jobs/{job['id']}/report").expect(200).json, job
-        )
+        return Quantized(model, self.get(f"/v1/jobs/{job['id']}/report").expect(200).json, job)
 
     def quantize(self, calibration, **recipe):
         return self.download(self.start_quantize(calibration, **recipe))

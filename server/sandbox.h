@@ -1,0 +1,6 @@
+/* Confines a worker, as far as the kernel allows. */
+#pragma once
+
+/* Gives up capabilities, the network, other processes, and every file but system libraries and the
+ * parts of the data folder that tasks use. Call it while there is only one thread. */
+void cal_sandbox_enter(const char *data_folder);
