@@ -24,10 +24,12 @@ typedef struct {
     __m512 min, max, sum;
 } vectors;
 
-/* Lanes outside the mask must be zero. Compresses in a register: the form that stores is
+/* Compresses in a register: the form that stores is
  * microcoded on AMD. */
-static inline vectors take(vectors into, __m512 x, __mmask16 mask, cursor *at)
+static inline vectors take(vectors into, const float *values, __mmask16 mask, cursor *at)
 {
+    prefetch_ahead(values);
+    __m512 x = _mm512_maskz_loadu_ps(mask, values);
     if (at->counter) {
         __m512i bits = _mm512_castps_si512(x), keys = _mm512_srli_epi32(bits, CAL_KEY_SHIFT);
         __mmask16 nonzero = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(INT32_MAX));
@@ -45,9 +47,8 @@ static cal_moments run(const float *values, size_t count, cal_counter *counter)
     size_t whole = count - count % LANES;
     for (size_t i = 0; i < whole; count_ripe(&at))
         for (size_t end = at_most(whole, i + BURST_VALUES); i < end; i += LANES)
-            moments = take(moments, _mm512_loadu_ps(values + i), first_lanes(LANES), &at);
-    __mmask16 rest = first_lanes(count - whole);
-    moments = take(moments, _mm512_maskz_loadu_ps(rest, values + whole), rest, &at);
+            moments = take(moments, values + i, first_lanes(LANES), &at);
+    moments = take(moments, values + whole, first_lanes(count - whole), &at);
     count_ripe(&at);
     cursor_close(at);
     return (cal_moments){_mm512_reduce_min_ps(moments.min), _mm512_reduce_max_ps(moments.max),
@@ -61,8 +62,7 @@ static inline void fold_strip(const float *values, size_t rows, size_t stride, _
                        _mm512_maskz_loadu_ps(mask, into.sum)};
     for (size_t row = 0; row < rows; count_ripe(at))
         for (size_t end = at_most(rows, row + BURST_VALUES / LANES); row < end; row++)
-            moments = take(moments, _mm512_maskz_loadu_ps(mask, values + row * stride),
-                           first_lanes(LANES), at);
+            moments = take(moments, values + row * stride, mask, at);
     _mm512_mask_storeu_ps(into.min, mask, moments.min);
     _mm512_mask_storeu_ps(into.max, mask, moments.max);
     _mm512_mask_storeu_ps(into.sum, mask, moments.sum);

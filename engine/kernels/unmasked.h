@@ -5,6 +5,7 @@
 
 static inline vectors take_and_count(vectors into, const float *values, cursor *at)
 {
+    prefetch_ahead(values);
     if (at->counter)
         at->tail += append_keys(values, at->tail);
     return take(into, values);

@@ -11,6 +11,7 @@ extern const cal_kernels cal_kernels_scalar, cal_kernels_avx2, cal_kernels_avx51
 enum {
     BURST_VALUES = 128, /* the most values to scan between two calls of count_ripe() */
     BURST_KEYS = 32,
+    PREFETCH_BYTES = 2048,
     QUEUE_LAG = 128, /* younger keys may still be on their way to the cache */
     STRIP_ROWS = 16, /* rows that `columns` walks down at a time, few enough to be prefetched */
 };
@@ -51,11 +52,21 @@ static inline void count_ripe(cursor *at)
     }
     counter->counted += (size_t)(at->head - first);
     if (at->tail > counter->keys + CAL_QUEUE_KEYS - BURST_VALUES - CAL_SUM_LANES) {
-        size_t waiting = (size_t)(at->tail - at->head);
-        memcpy(counter->keys, at->head, waiting * sizeof *at->head);
-        at->head = counter->keys;
-        at->tail = counter->keys + waiting;
+        /* A fixed size, which is at least what waits, compiles to a few vector moves. */
+        uint32_t *last = at->tail - (QUEUE_LAG + BURST_KEYS);
+#pragma GCC unroll 16
+        for (size_t i = 0; i < QUEUE_LAG + BURST_KEYS; i += CAL_SUM_LANES)
+            memcpy(counter->keys + i, last + i, CAL_SUM_LANES * sizeof *last);
+        at->head = counter->keys + (at->head - last);
+        at->tail = counter->keys + QUEUE_LAG + BURST_KEYS;
     }
+}
+
+/* The hardware's prefetcher stops at each page's end. This may look beyond the values, harmlessly.
+ */
+static inline void prefetch_ahead(const float *values)
+{
+    __builtin_prefetch((const char *)values + PREFETCH_BYTES);
 }
 
 static inline size_t at_most(size_t count, size_t limit)
