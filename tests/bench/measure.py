@@ -96,7 +96,9 @@ def quality(task, split, reference, candidate):
     if split.labels is not None:
         scores = 100.0 * (candidate[first].argmax(-1) == split.labels)
         drops = 100.0 * (reference[first].argmax(-1) == split.labels) - scores
-    worst = min(sqnr_db(reference[name], candidate[name]) for name in reference)
+    # Nobody reads the embeddings of padding, yet they are most of the output.
+    read = split.arrays["attention_mask"] > 0 if task == "embed" else ...
+    worst = min(sqnr_db(reference[name][read], candidate[name][read]) for name in reference)
     means = float(scores.mean()), float(drops.mean())
     return Quality(*means, margin(drops), float(agreeing.mean()), worst)
 

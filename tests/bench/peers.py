@@ -23,6 +23,16 @@ METHODS = {
 }
 ALL_OPERATORS = sorted({*registry.QLinearOpsRegistry, *registry.QDQRegistry})
 MATRIX_OPERATORS = ["Conv", "Gemm", "MatMul"]
+# name: (words for a table, the operators to quantize, extra_options)
+SCOPES = {
+    "": ("", ALL_OPERATORS, {}),
+    "-matrices": (", matrices only", MATRIX_OPERATORS, {}),
+    "-inputs": (
+        ", matrix inputs only",
+        MATRIX_OPERATORS,
+        {"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]},
+    ),
+}
 ACTIVATION_TYPE, WEIGHT_TYPE = quantization.QuantType.QUInt8, quantization.QuantType.QInt8
 CHUNK_BYTES = 2 << 30
 
@@ -94,7 +104,7 @@ def ort_calibrate(preprocessed, feeds, method, operators):
         return calibrator.compute_data()
 
 
-def ort_write(preprocessed, ranges, output, operators, reduce_range):
+def ort_write(preprocessed, ranges, output, operators, reduce_range, options):
     """The second half of quantize_static."""
     quantizer = QDQQuantizer(
         quant_utils.load_model_with_shape_infer(Path(preprocessed)),
@@ -106,7 +116,7 @@ def ort_write(preprocessed, ranges, output, operators, reduce_range):
         nodes_to_quantize=[],
         nodes_to_exclude=[],
         op_types_to_quantize=operators,
-        extra_options={},
+        extra_options=options,
     )
     quantizer.quantize_model()
     quantizer.model.save_model_to_file(str(output))

@@ -115,14 +115,13 @@ class Peers:
         (self.folder / f"{name}.json").write_text(json.dumps(figures))
         return row
 
-    def onnxruntime(self, method, matrices_only):
+    def onnxruntime(self, method, scope):
         """With and without reduce_range. Each is charged the whole of the shared calibration."""
-        name = f"ort-{method}{'-matrices' if matrices_only else ''}"
-        title = f"onnxruntime {method}{', matrices only' if matrices_only else ''}"
+        words, operators, options = peers.SCOPES[scope]
+        name, title = f"ort-{method}{scope}", f"onnxruntime {method}{words}"
         variants = [(name, title), (f"{name}-reduced", f"{title}, `reduce_range`")]
         if all(rows := [self.load(*variant) for variant in variants]):
             return rows
-        operators = peers.MATRIX_OPERATORS if matrices_only else peers.ALL_OPERATORS
         shared, rows = Stopwatch(), []
         with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
             shared.time(peers.ort_preprocess, self.case.model, file.name)
@@ -130,7 +129,7 @@ class Peers:
             for reduced, (name, title) in zip((False, True), variants, strict=True):
                 watch, output = Stopwatch(), self.folder / f"{name}.onnx"
                 watch.wall, watch.cpu = shared.wall, shared.cpu
-                watch.time(peers.ort_write, file.name, ranges, output, operators, reduced)
+                watch.time(peers.ort_write, file.name, ranges, output, operators, reduced, options)
                 rows.append(self.score(name, title, watch))
         return rows
 
@@ -149,9 +148,11 @@ class Peers:
     def rows(self):
         """NNCF's default comes last."""
         transformer, rows = self.case.transformer, []
+        usual, *others = ("-matrices", "", "-inputs") if transformer else ("", "-matrices")
         for method in peers.METHODS:
-            rows += self.onnxruntime(method, matrices_only=transformer)
-        rows += self.onnxruntime("minmax", matrices_only=not transformer)
+            rows += self.onnxruntime(method, usual)
+        for scope in others:
+            rows += self.onnxruntime("minmax", scope)
         if transformer:
             rows.append(self.nncf(transformer=True))
         return [*rows, self.nncf(transformer=False)]
