@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs what is missing, and needs neither root nor a network when nothing is.
 #
-#   deploy/deps.sh [GROUP...]     groups: build (always), demo, test, lint, fuzz, clients, bench
+#   deploy/deps.sh [GROUP...]     the groups are in packages_of(); `build` is always included
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -22,15 +22,17 @@ packages_of() {
         echo ca-certificates curl gcc libc6-dev make pkg-config protobuf-c-compiler \
             libarchive-dev libcurl4-gnutls-dev libjansson-dev libjpeg-dev libmicrohttpd-dev \
             libonnx-dev libopenblas-pthread-dev libpcre2-dev libpng-dev libprotobuf-c-dev \
-            libsqlite3-dev libuv1-dev nettle-dev
+            libsqlite3-dev libuv1-dev libxxhash-dev nettle-dev
         ;;
     demo) echo dataset-fashion-mnist jq ;;
-    test) echo jq libcmocka-dev python3-venv ;;
+    test) echo jq libcmocka-dev openssl python3-venv ;;
     lint) echo clang-format clang-tidy libcmocka-dev python3-venv shellcheck ;;
     clients) echo chromium chromium-driver fonts-dejavu-core iproute2 python3-venv ;;
     fuzz) echo clang libclang-rt-dev python3-venv ;;
     bench) echo dataset-fashion-mnist espeak-ng python3-venv ;;
-    *) die "no group '$1'; choose from build, demo, test, lint, fuzz, clients and bench" ;;
+    neon) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
+    packaging) echo buildah debootstrap iproute2 ;;
+    *) die "there is no group '$1'; see packages_of() in $0" ;;
     esac
 }
 

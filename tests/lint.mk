@@ -22,7 +22,7 @@ lint-python: $(VENV_READY)
 	$(if $(TYPED_PYTHON),$(PYTHON) -m mypy $(TYPED_PYTHON))
 
 lint-shell:
-	shellcheck .ci/run $(call LINTED,'*.sh')
+	shellcheck -x .ci/run $(call LINTED,'*.sh')
 
 tidy: $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(FILES)))
 
