@@ -1,6 +1,7 @@
 #include "api/routes.h"
 
 #include "api/handlers.h"
+#include "api/site.h"
 #include "engine/base/text.h"
 
 #include <string.h>
@@ -80,6 +81,8 @@ const cal_route cal_routes[] = {
     {"GET", "/healthz", .is_public = true, .answer = cal_answer_health},
     {"GET", "/readyz", .is_public = true, .handle = cal_handle_ready},
     {"GET", "/metrics", .handle = cal_handle_metrics},
+    {"GET", "/openapi.json", .is_public = true, .answer = cal_answer_openapi},
+    {"GET", "/", .is_public = true, .answer = cal_answer_page},
 };
 // clang-format on
 

@@ -60,7 +60,7 @@ cal_status cal_read_text(const char *path, char **out, cal_error *err)
     if (getdelim(out, &capacity, '\0', file) < 0)
         status = ferror(file) ? cal_fail_errno(err, "cannot read '%s'", path)
                               : cal_fail(err, CAL_MALFORMED, "usage", "'%s' is empty", path);
-    (void)fclose(file);
+    fclose(file);
     return status;
 }
 
@@ -70,7 +70,7 @@ cal_status cal_json_argument(const char *flag, const char *value, json_t **out, 
     CAL_AUTO char *contents = NULL;
     if (text[0] == '@') {
         CAL_TRY(cal_read_text(text + 1, &contents, err));
-        text = contents;
+        text = contents ? contents : "";
     } else if (text[0] != '{' && access(text, R_OK) == 0) {
         return cal_fail(err, CAL_INVALID, "usage", "%s takes JSON; to read that file, write @%s",
                         flag, text);

@@ -111,8 +111,8 @@ static void work(const char *folder, void *user)
         json_object_set_new(outcome, "error", cal_error_to_json(&err));
     cal_hide_progress();
     json_dumpf(outcome, stdout, JSON_COMPACT);
-    (void)fputc('\n', stdout);
-    (void)fflush(stdout);
+    fputc('\n', stdout);
+    fflush(stdout);
 }
 
 static cal_status read_threads(const char *text, int *out, cal_error *err)
@@ -168,7 +168,7 @@ static cal_status fit_shard(int argc, char **argv, cal_error *err)
     const cal_arguments *given = &run.arguments;
     CAL_TRY(read_command_line(&run, argc, argv, err));
     if (given->wants_help) {
-        (void)fputs(help, stdout);
+        fputs(help, stdout);
         return CAL_OK;
     }
     CAL_TRY(cal_output_check(given->output, given->paths, given->path_count, err));

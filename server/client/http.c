@@ -103,7 +103,6 @@ static size_t on_read(char *buffer, size_t unit, size_t capacity, void *user)
     return status == CAL_OK ? count : CURL_READFUNC_ABORT;
 }
 
-// NOLINTNEXTLINE(bugprone-easily-swappable-parameters): libcurl's signature
 static int on_progress(void *user, curl_off_t to_receive, curl_off_t received, curl_off_t to_send,
                        curl_off_t sent)
 {
@@ -230,7 +229,7 @@ cal_status cal_http_notify(cal_http *http, const char *path, cal_error *err)
 /* -1, for a tar, makes the upload chunked. */
 static curl_off_t known_size(const cal_parcel *parcel)
 {
-    return cal_parcel_bare_path(parcel) ? (curl_off_t)cal_parcel_size_bytes(parcel) : -1;
+    return cal_parcel_is_bare(parcel) ? (curl_off_t)cal_parcel_size_bytes(parcel) : -1;
 }
 
 static void add_part(curl_mime *form, const cal_http_part *part, upload *source)

@@ -37,5 +37,5 @@ cal_status cal_interrupt_check(cal_error *err)
 void cal_interrupt_resume(void)
 {
     if (caught)
-        (void)raise(caught);
+        raise(caught);
 }

@@ -85,9 +85,9 @@ cal_status cal_parcel_add(cal_parcel *parcel, const char *path, const char *memb
     return CAL_OK;
 }
 
-const char *cal_parcel_bare_path(const cal_parcel *parcel)
+bool cal_parcel_is_bare(const cal_parcel *parcel)
 {
-    return parcel->file_count == 1 && !parcel->files->member ? parcel->files->path : NULL;
+    return parcel->file_count == 1 && !parcel->files->member;
 }
 
 uint64_t cal_parcel_size_bytes(const cal_parcel *parcel)
@@ -114,7 +114,7 @@ static cal_status pack_header(cal_parcel *parcel, cal_error *err)
     if (parcel->fd < 0)
         return cal_fail_errno(err, "cannot read '%s'", file->path);
     parcel->unread_bytes = file->size_bytes;
-    if (!file->member)
+    if (cal_parcel_is_bare(parcel))
         return CAL_OK;
 
     struct archive_entry *entry = archive_entry_new();
@@ -136,7 +136,7 @@ static cal_status pack_chunk(cal_parcel *parcel, cal_error *err)
     if (count == 0)
         return cal_fail(err, CAL_IO, "io_error", "'%s' shrank while it was being read", path);
     parcel->unread_bytes -= (uint64_t)count;
-    if (cal_parcel_bare_path(parcel))
+    if (cal_parcel_is_bare(parcel))
         keep_pending(NULL, parcel, chunk, (size_t)count);
     else if (archive_write_data(parcel->tar, chunk, (size_t)count) != count)
         return fail_packing(parcel, err);
@@ -150,7 +150,7 @@ static cal_status pack_more(cal_parcel *parcel, cal_error *err)
     if (parcel->next_file < parcel->file_count)
         return pack_header(parcel, err);
     parcel->ended = true;
-    if (!cal_parcel_bare_path(parcel) && archive_write_close(parcel->tar) != ARCHIVE_OK)
+    if (!cal_parcel_is_bare(parcel) && archive_write_close(parcel->tar) != ARCHIVE_OK)
         return fail_packing(parcel, err);
     return CAL_OK;
 }
@@ -182,8 +182,8 @@ static cal_status copy_to(cal_parcel *parcel, int fd, const char *path, cal_erro
 
 cal_status cal_parcel_save(cal_parcel *parcel, const char *path, cal_error *err)
 {
-    if (cal_parcel_bare_path(parcel)) {
-        CAL_AUTO char *target = realpath(cal_parcel_bare_path(parcel), NULL);
+    if (cal_parcel_is_bare(parcel)) {
+        CAL_AUTO char *target = realpath(parcel->files->path, NULL);
         bool linked = target && symlink(target, path) == 0;
         return linked ? CAL_OK : cal_fail_errno(err, "cannot create '%s'", path);
     }

@@ -15,8 +15,7 @@ CAL_OWNED_TYPE(cal_parcel)
 /* Adds a regular file. With a NULL `member` it is sent bare, and must stay the only one. */
 cal_status cal_parcel_add(cal_parcel *parcel, const char *path, const char *member, cal_error *err);
 
-/* The path of a bare file, else NULL. */
-const char *cal_parcel_bare_path(const cal_parcel *parcel);
+bool cal_parcel_is_bare(const cal_parcel *parcel);
 
 /* The size of the files, without the tar's own headers. */
 uint64_t cal_parcel_size_bytes(const cal_parcel *parcel);

@@ -249,7 +249,7 @@ static cal_status quantize(int argc, char **argv, cal_error *err)
     CAL_SCOPED(quantize_run) run = {0};
     CAL_TRY(read_command_line(&run, argc, argv, err));
     if (run.arguments.wants_help) {
-        (void)fputs(help, stdout);
+        fputs(help, stdout);
         return CAL_OK;
     }
     CAL_TRY(find_files(&run, err));

@@ -23,8 +23,8 @@ static void print_output(const char *name, const json_t *figures)
 {
     char agreement[48] = "";
     if (json_is_number(json_object_get(figures, "top1_agreement")))
-        (void)snprintf(agreement, sizeof agreement, ", top-1 agreement %.1f%%",
-                       100 * number_at(figures, "top1_agreement"));
+        snprintf(agreement, sizeof agreement, ", top-1 agreement %.1f%%",
+                 100 * number_at(figures, "top1_agreement"));
     if (json_is_number(json_object_get(figures, "sqnr_db")))
         cal_print_line(stdout, "  output   %s: SQNR %.1f dB, cosine %.4f%s", name,
                        number_at(figures, "sqnr_db"), number_at(figures, "cosine"), agreement);

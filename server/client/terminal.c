@@ -26,21 +26,21 @@ static void draw(const char *line)
 {
     if (cal_equal(line, shown) || !isatty(STDERR_FILENO))
         return;
-    (void)fprintf(stderr, "\r%s\033[K", line);
-    (void)snprintf(shown, sizeof shown, "%s", line);
+    fprintf(stderr, "\r%s\033[K", line);
+    snprintf(shown, sizeof shown, "%s", line);
 }
 
 void cal_show_progress(const char *stage, uint64_t done, uint64_t total)
 {
     char line[LINE_BYTES];
     if (total == 0) {
-        (void)snprintf(line, sizeof line, "%.24s...", stage);
+        snprintf(line, sizeof line, "%.24s...", stage);
     } else {
         double share = (double)CAL_MIN(done, total) / (double)total;
         char bar[BAR_CELLS + 1] = {0};
         memset(bar, '-', BAR_CELLS);
         memset(bar, '#', (size_t)(share * BAR_CELLS));
-        (void)snprintf(line, sizeof line, "%-18.24s [%s] %3d%%", stage, bar, (int)(share * 100));
+        snprintf(line, sizeof line, "%-18.24s [%s] %3d%%", stage, bar, (int)(share * 100));
     }
     blank_controls(line);
     draw(line);
@@ -56,12 +56,12 @@ void cal_print_line(FILE *stream, const char *format, ...)
     char line[2 * sizeof(cal_error)];
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(line, sizeof line, format, arguments);
+    vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     blank_controls(line);
     cal_hide_progress();
-    (void)fprintf(stream, "%s\n", line);
-    (void)fflush(stream);
+    fprintf(stream, "%s\n", line);
+    fflush(stream);
 }
 
 void cal_print_warnings(const json_t *warnings)

@@ -58,7 +58,6 @@ static void relocate_tensor(Onnx__TensorProto *tensor, const char *location)
     }
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): the daemon has bounded the nesting
 static void relocate_graph(Onnx__GraphProto *graph, const char *location)
 {
     if (!graph)
