@@ -82,7 +82,7 @@ static const char *recognize(const file_head *head)
     for (size_t i = 0; i < head->size_bytes; i++)
         if (head->bytes[i] < '\t')
             return "in no format that calibd knows";
-    return "text, such as CSV, that is not a JSON object or array";
+    return "text that does not start with { or [, such as CSV, or JSON after a comment";
 }
 
 cal_status cal_format_refuse(cal_extent file, const char *label, cal_error *err)
