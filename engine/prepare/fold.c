@@ -48,6 +48,22 @@ void cal_bypass_no_ops(cal_model *model)
     cal_model_tidy(model);
 }
 
+bool cal_settle_cast_likes(cal_model *model)
+{
+    CAL_OWNED(cal_index) index = cal_index_create(model);
+    bool settled = false;
+    CAL_EACH (op, index->ops, index->op_count) {
+        const cal_value *like = cal_op_input(op, 1);
+        if (!cal_node_is(op->node, "CastLike") || !like || like->dtype == CAL_UNDEFINED)
+            continue;
+        op->node->op_type = "Cast";
+        op->node->n_input = 1;
+        cal_attr_set_int(model, op->node, "to", like->dtype);
+        settled = true;
+    }
+    return settled;
+}
+
 bool cal_node_is_random(const cal_node *node)
 {
     return cal_node_is_any(node, CAL_NAMES("RandomNormal", "RandomNormalLike", "RandomUniform",

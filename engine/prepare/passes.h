@@ -20,6 +20,9 @@ bool cal_uses_float16(const cal_model *model);
 /* Removes Identity, inference-time Dropout and Casts that change nothing. */
 void cal_bypass_no_ops(cal_model *model);
 
+/* Turns each CastLike whose type is known into a Cast, which can be folded. Returns whether any. */
+bool cal_settle_cast_likes(cal_model *model);
+
 cal_status cal_fold_constants(cal_model *model, cal_error *err);
 bool cal_node_is_random(const cal_node *node);
 

@@ -79,8 +79,27 @@ static cal_status simplify(cal_model *model, json_t *hosts, cal_error *err)
     CAL_TRY(cal_opset_raise(model, least_opset(model), err));
     CAL_TRY(cal_fold_constants(model, err));
     CAL_TRY(cal_model_infer(model, err));
+    bool settled = cal_settle_cast_likes(model);
     cal_bypass_no_ops(model);
+    if (settled)
+        CAL_TRY(cal_fold_constants(model, err));
     return cal_fold_into_layers(model, hosts, err);
+}
+
+/* An import that is left from an inlined function would look like a need for custom operators. */
+static void drop_unused_imports(cal_model *model)
+{
+    size_t count = 0, kept = 0;
+    CAL_AUTO cal_node **nodes = all_nodes(model, &count);
+    Onnx__ModelProto *proto = model->proto;
+    CAL_EACH (import, proto->opset_import, proto->n_opset_import) {
+        bool used = cal_domain_is_default((*import)->domain);
+        CAL_EACH (node, nodes, count)
+            used = used || cal_equal((*node)->domain, (*import)->domain);
+        if (used)
+            proto->opset_import[kept++] = *import;
+    }
+    proto->n_opset_import = kept;
 }
 
 static void hash_text(struct sha256_ctx *hash, const char *text)
@@ -124,6 +143,7 @@ cal_status cal_prepare(const cal_model *original, const cal_digest *identity,
     CAL_TRY(cal_name_everything(model, err));
     json_auto_t *before = node_types(model), *hosts = json_object();
     CAL_TRY(simplify(model, hosts, err));
+    drop_unused_imports(model);
     prepared->folded = removed_nodes(before, model, hosts);
     prepared->watchlist = cal_watchlist_choose(model);
     prepared->fingerprint = fingerprint(prepared, identity);

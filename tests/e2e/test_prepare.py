@@ -305,6 +305,14 @@ def test_weights_behind_casts_and_transposes_become_initializers(prepare):
     assert prepare(around(build)).types == {"MatMul": 1, "Reshape": 1}
 
 
+def test_a_weight_cast_like_an_activation_becomes_an_initializer(prepare):
+    def build(g, x):
+        weight = g.op("CastLike", g.rng.integers(-3, 3, (3, 6)), x)
+        return g.op("MatMul", x, g.op("Transpose", weight))
+
+    assert prepare(around(build, 18)).types == {"MatMul": 1}
+
+
 def test_constants_that_blow_up_or_are_outputs_stay_nodes(prepare):
     def build(g, x):
         wide = g.op("Expand", g.op("Neg", per_channel(g, 6, 1)), [6, 100_000])
@@ -436,6 +444,7 @@ def test_functions_are_inlined_with_defaults_and_overloads(prepare):
     # The runtime does not tell overloads apart, so it runs the calls spelled out.
     prepared = prepare(with_functions(), oracle=around(spelled_out, 18))
     assert prepared.types == {"LeakyRelu": 3, "Neg": 3, "Sin": 1}
+    assert [entry.domain for entry in prepared.model.opset_import] == [""]
     assert prepared.nodes[-2].name == "outer/inner/leak"
 
 
