@@ -182,24 +182,23 @@ static void swap_axes(const float *from, float *to, size_t first, size_t second,
                     to[(j * first + i) * inner + k] = from[(i * second + j) * inner + k];
 }
 
-static size_t count_before_rows(const cal_layer *layer, const cal_shape *shape)
+static size_t count_before_rows(const cal_layer *layer)
 {
-    return layer->row_axis == 1 ? (size_t)shape->dims[0] : 1;
+    return layer->row_axis == 1 ? (size_t)layer->weight->shape.dims[0] : 1;
 }
 
 float *cal_layer_matrix(const cal_layer *layer, cal_error *err)
 {
     float *matrix = cal_try_alloc(layer->rows * layer->columns, sizeof *matrix, err);
-    size_t outer = count_before_rows(layer, &layer->weight->shape);
+    size_t outer = count_before_rows(layer);
     if (matrix)
         swap_axes(cal_parameter_values(layer->weight), matrix, outer, layer->rows,
                   layer->columns / outer);
     return matrix;
 }
 
-void cal_layer_unfold(const cal_layer *layer, const cal_shape *shape, const float *matrix,
-                      float *tensor)
+void cal_layer_unfold(const cal_layer *layer, const float *matrix, float *tensor)
 {
-    size_t outer = count_before_rows(layer, shape);
-    swap_axes(matrix, tensor, layer->rows, outer, cal_shape_count(shape) / layer->rows / outer);
+    size_t outer = count_before_rows(layer);
+    swap_axes(matrix, tensor, layer->rows, outer, layer->columns / outer);
 }

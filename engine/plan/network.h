@@ -57,7 +57,5 @@ const float *cal_parameter_values(const cal_value *parameter);
 /* Copies the weight into a rows x columns matrix. The caller frees it. NULL on failure. */
 float *cal_layer_matrix(const cal_layer *layer, cal_error *err);
 
-/* Lays a matrix with the layer's rows out as a tensor of the given shape, which is the weight's or
- * has fewer input channels. */
-void cal_layer_unfold(const cal_layer *layer, const cal_shape *shape, const float *matrix,
-                      float *tensor);
+/* Lays such a matrix out as the weight is. */
+void cal_layer_unfold(const cal_layer *layer, const float *matrix, float *tensor);

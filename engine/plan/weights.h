@@ -1,0 +1,58 @@
+/* A layer's weight on its grid: scales first, then levels. */
+#pragma once
+
+#include "engine/plan/scales.h"
+
+typedef struct {
+    cal_grid grid;
+    bool per_channel;
+    size_t group_size;   /* input channels that share a scale; 0 for all */
+    const json_t *given; /* the caller's range, or NULL */
+    bool clip;           /* search each range for the least error rather than take its extremes */
+    /* A lower bound on the input's scale when the bias becomes int32 at the product of the two
+     * scales, else 0. The weight's scale is widened until the bias fits. */
+    float input_scale;
+} cal_weight_spec;
+
+typedef struct cal_weights {
+    cal_weight_spec spec;
+    cal_qparams *params;    /* rows x row_params, or one for the whole weight */
+    size_t row_params;      /* 0 when there is one for the whole weight */
+    uint32_t *slots;        /* by column: which of its row's params it uses */
+    cal_shape params_shape; /* as DequantizeLinear takes them */
+    int axis;               /* likewise; -1 for none */
+    bool widened;           /* for the bias */
+
+    /* After rounding: */
+    cal_rounding rounding;
+    void *packed;       /* in the weight's own layout */
+    float *unfolded;    /* floats that quantize to the same levels, if they were asked for */
+    float *mean_errors; /* by row: what rounding adds to the output on average; may be NULL */
+} cal_weights;
+
+/* `input` is NULL when activations have no stored scales. */
+cal_status cal_weight_spec_resolve(const cal_recipe *recipe, const cal_layer *layer,
+                                   const cal_quantizer *input, cal_weight_spec *out,
+                                   cal_error *err);
+
+/* Whether the layer's bias is stored as int32. */
+bool cal_bias_is_integer(const cal_recipe *recipe, const cal_layer *layer,
+                         const cal_quantizer *input, const cal_weight_spec *spec);
+
+/* Finds the scales. `matrix` is cal_layer_matrix()'s. */
+cal_status cal_weights_create(const cal_layer *layer, const cal_weight_spec *spec,
+                              const float *matrix, cal_weights **out, cal_error *err);
+void cal_weights_free(cal_weights *weights);
+CAL_OWNED_TYPE(cal_weights)
+
+/* Whether cal_weights_create() would find the same scales for this spec. */
+bool cal_weights_serve(const cal_weights *weights, const cal_layer *layer,
+                       const cal_weight_spec *spec);
+
+static inline const cal_qparams *cal_weights_row(const cal_weights *weights, size_t row)
+{
+    return weights->params + row * weights->row_params;
+}
+
+/* The scales and zero points in the layout of params_shape. The caller frees them. */
+cal_qparams *cal_weights_laid_out(const cal_weights *weights, const cal_layer *layer);

@@ -1,0 +1,20 @@
+/* Bias correction: takes out of each layer's bias the mean error that quantizing adds. */
+#pragma once
+
+#include "engine/check/samples.h"
+#include "engine/plan/plan.h"
+#include "engine/runtime/session.h"
+
+/* The error of the weights alone, at the mean input. It runs nothing. */
+void cal_bias_correct_fast(cal_plan *plan);
+
+typedef struct {
+    const cal_samples *samples;
+    cal_optimization optimization;
+    int threads;
+    void (*on_progress)(void *user, size_t done, size_t total);
+    void *user;
+} cal_bias_replay;
+
+/* All the error that reaches each layer, measured with the layers before it already corrected. */
+cal_status cal_bias_correct_fully(cal_plan *plan, const cal_bias_replay *replay, cal_error *err);

@@ -1,0 +1,23 @@
+/* Chooses a site's factors: SmoothQuant's, cross-layer equalization's, or others of their kind,
+ * whichever a model of the quantization noise at the sinks' outputs likes best. Thread-safe. */
+#pragma once
+
+#include "engine/plan/evidence.h"
+#include "engine/refine/moments.h"
+#include "engine/refine/sites.h"
+
+typedef struct {
+    float *values;  /* by channel; NULL when none are worth having. The caller frees them. */
+    double gain_db; /* as estimated */
+    double alpha;   /* NAN unless they are SmoothQuant's */
+} cal_factors;
+
+typedef struct {
+    const cal_recipe *recipe; /* a given alpha is obeyed */
+    const cal_placement *placement;
+    const cal_evidence *evidence;
+    const cal_moment_set *moments;
+} cal_factors_request;
+
+cal_status cal_factors_choose(const cal_factors_request *request, const cal_site *site,
+                              cal_factors *out, cal_error *err);

@@ -1,0 +1,12 @@
+/* Draws from a plain layer's input the patches that its rows are multiplied with. */
+#pragma once
+
+#include "engine/plan/network.h"
+
+/* Whether two layers multiply the very same patches. */
+bool cal_patches_shared(const cal_layer *a, const cal_layer *b);
+
+/* Writes up to `most` patches, spread over the tensor by the seed, each of groups * columns values.
+ * Returns how many; 0 when the tensor does not fit the layer. */
+size_t cal_patches_draw(const cal_layer *layer, const cal_tensor *input, uint64_t seed, size_t most,
+                        float *out);

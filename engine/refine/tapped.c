@@ -1,0 +1,73 @@
+#include "engine/refine/tapped.h"
+
+#include "engine/base/parallel.h"
+#include "engine/graph/edit.h"
+#include "engine/graph/index.h"
+#include "engine/runtime/tap.h"
+
+typedef struct {
+    cal_session *session;
+    const cal_samples *samples;
+    cal_tapped_visit visit;
+    void *user;
+    size_t batch;
+} pass;
+
+/* Ends the model at its only tap, unless that lies in a nested graph. */
+static void cut_after(cal_model *model, const char *name)
+{
+    CAL_OWNED(cal_index) index = cal_index_create(model);
+    const cal_value *value = cal_index_find(index, name);
+    cal_graph *graph = model->proto->graph;
+    if (!value || value->graph != graph || !value->producer)
+        return;
+    graph->output[0] = cal_value_info_create(model, name, CAL_F32, NULL);
+    graph->n_output = 1;
+    cal_model_tidy(model);
+}
+
+cal_status cal_tapped_create(const cal_model *model, const char *const *names, size_t count,
+                             cal_optimization optimization, cal_tapped **out, cal_error *err)
+{
+    CAL_OWNED(cal_tapped) tapped = cal_alloc(1, sizeof *tapped);
+    tapped->model = cal_model_clone(model);
+    if (count == 1)
+        cut_after(tapped->model, names[0]);
+    CAL_TRY(cal_taps_insert(tapped->model, names, count, err));
+    cal_session_options options = {.optimization = optimization};
+    CAL_TRY(cal_session_create(tapped->model, &options, &tapped->session, err));
+    *out = CAL_TAKE(tapped);
+    return CAL_OK;
+}
+
+void cal_tapped_free(cal_tapped *tapped)
+{
+    if (!tapped)
+        return;
+    cal_session_free(tapped->session);
+    cal_model_free(tapped->model);
+    free(tapped);
+}
+
+static void forward(void *user, size_t tap, const cal_tensor *tensor)
+{
+    const pass *self = user;
+    self->visit(self->user, self->batch, tap, tensor);
+}
+
+static cal_status run_batch(void *user, int thread, size_t batch, cal_error *err)
+{
+    (void)thread;
+    pass own = *(const pass *)user;
+    own.batch = batch;
+    CAL_SCOPED(cal_tensors) outputs = {0};
+    cal_tap_sink sink = {.receive = forward, .user = &own};
+    return cal_session_run(own.session, &own.samples->batches[batch].inputs, &sink, &outputs, err);
+}
+
+cal_status cal_tapped_run(cal_tapped *tapped, const cal_samples *samples, int threads,
+                          cal_tapped_visit visit, void *user, cal_error *err)
+{
+    pass shared = {tapped->session, samples, visit, user, 0};
+    return cal_parallel_for(threads, samples->count, run_batch, &shared, err);
+}

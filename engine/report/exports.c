@@ -1,0 +1,71 @@
+#include "engine/report/exports.h"
+
+#include "engine/base/json.h"
+#include "engine/plan/quantizer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+char *cal_export_tensorrt(const json_t *document, const char *header)
+{
+    char *text = NULL;
+    size_t size_bytes = 0;
+    FILE *stream = open_memstream(&text, &size_bytes);
+    if (!stream)
+        return NULL;
+    fprintf(stream, "%s\n", header ? header : "TRT-8501-EntropyCalibration2");
+    const char *name;
+    json_t *range;
+    json_object_foreach (json_object_get(document, "ranges"), name, range) {
+        float magnitude = 0;
+        for (size_t i = 0; i < CAL_MAX(cal_given_range_channels(range), 1); i++)
+            magnitude = fmaxf(magnitude, cal_range_magnitude(cal_given_range(range, i)));
+        float scale = (magnitude > 0 ? magnitude : 1) / 127;
+        uint32_t bits;
+        memcpy(&bits, &scale, sizeof bits);
+        fprintf(stream, "%s: %08" PRIx32 "\n", name, bits);
+    }
+    fclose(stream);
+    return text;
+}
+
+static json_t *as_list(json_t *value)
+{
+    return json_is_array(value) ? json_incref(value) : json_pack("[O]", value);
+}
+
+static json_t *encoding_of(const char *name, const json_t *params)
+{
+    const cal_qtype *type = cal_qtype_named(cal_json_string_at(params, "dtype"));
+    json_t *scales = json_object_get(params, "scale"),
+           *group_size = json_object_get(params, "group_size");
+    json_auto_t *zero_points = as_list(json_object_get(params, "zero_point"));
+    /* AIMET counts every type's levels from 0, and its offset is minus the zero point among them.
+     */
+    json_t *offsets = json_array();
+    for (size_t i = 0; i < json_array_size(zero_points); i++)
+        json_array_append_new(offsets,
+                              json_integer((type->is_float ? 0 : (json_int_t)type->least) -
+                                           json_integer_value(json_array_get(zero_points, i))));
+    const char *kind = group_size              ? "PER_BLOCK"
+                       : json_is_array(scales) ? "PER_CHANNEL"
+                                               : "PER_TENSOR";
+    return json_pack("{s:s, s:s, s:s, s:i, s:O, s:o, s:o, s:O*}", "name", name, "enc_type", kind,
+                     "dtype", type->is_float ? "FLOAT" : "INT", "bw", type->bits, "is_sym",
+                     json_object_get(params, "symmetric"), "scale", as_list(scales), "offset",
+                     offsets, "block_size", group_size);
+}
+
+json_t *cal_export_aimet(const json_t *document)
+{
+    json_t *activations = json_array(), *weights = json_array(), *params;
+    const char *name;
+    json_object_foreach (json_object_get(document, "qparams"), name, params) {
+        bool activation = json_object_get(json_object_get(document, "ranges"), name) != NULL;
+        json_array_append_new(activation ? activations : weights, encoding_of(name, params));
+    }
+    return json_pack("{s:s, s:o, s:o}", "version", "1.0.0", "activation_encodings", activations,
+                     "param_encodings", weights);
+}

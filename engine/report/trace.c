@@ -1,0 +1,191 @@
+#include "engine/report/trace.h"
+
+#include "engine/base/json.h"
+#include "engine/report/ranges.h"
+
+#include <math.h>
+
+/* A scale for each channel would swamp the report, so only their extremes are given. */
+static void summarise_scales(json_t *json, const cal_qparams *params, size_t count)
+{
+    float least = INFINITY, most = 0;
+    CAL_EACH (it, params, count) {
+        least = fminf(least, it->scale);
+        most = fmaxf(most, it->scale);
+    }
+    json_object_set_new(json, "scale",
+                        json_pack("{s:I, s:o, s:o}", "count", (json_int_t)count, "min",
+                                  cal_json_float(least), "max", cal_json_float(most)));
+    json_object_del(json, "zero_point");
+}
+
+static json_t *activation_json(const cal_plan *plan, const cal_value *value, bool quantized)
+{
+    const cal_quantizer *quantizer = quantized ? plan->scales->quantizers[value->id] : NULL;
+    bool dynamic = quantized && plan->placement->values[value->id].quantized;
+    json_t *json = json_pack("{s:o, s:s}", "tensor", cal_json_text(value->name), "dtype",
+                             dynamic ? "dynamic" : "float");
+    if (quantizer)
+        json_object_update_new(json, cal_quantizer_json(quantizer));
+    if (quantizer && quantizer->axis)
+        summarise_scales(json, quantizer->params, quantizer->count);
+    return json;
+}
+
+static json_t *weight_json(const cal_layer *layer, const cal_weights *weights)
+{
+    const cal_grid *grid = &weights->spec.grid;
+    json_t *json =
+        json_pack("{s:o, s:s, s:b, s:s, s:o}", "tensor", cal_json_text(layer->weight->name),
+                  "dtype", grid->type->name, "reduce_range", grid->reduce_range, "rounding",
+                  cal_rounding_names[weights->rounding], "axis",
+                  weights->axis < 0 ? json_null() : json_integer(weights->axis));
+    if (weights->spec.group_size)
+        json_object_set_new(json, "group_size", json_integer((json_int_t)weights->spec.group_size));
+    summarise_scales(json, weights->params, cal_shape_count(&weights->params_shape));
+    return json;
+}
+
+static void add_layer_fields(json_t *json, const cal_plan *plan, const cal_layer *layer,
+                             const json_t *costs)
+{
+    const cal_layer_plan *planned = &plan->layers[layer->id];
+    double macs = json_number_value(json_object_get(costs, layer->op->node->name));
+    json_object_set_new(json, "multiply_adds", json_integer((json_int_t)fmin(macs, 9e18)));
+    json_object_set_new(json, "integer_kernel",
+                        json_boolean(cal_plan_runs_in_integers(plan, layer)));
+    if (!planned->weights)
+        return;
+    json_object_set_new(json, "weight", weight_json(layer, planned->weights));
+    json_object_set_new(json, "bias_corrected", json_boolean(planned->bias_shift));
+}
+
+json_t *cal_trace_layers(const cal_plan *plan, const json_t *costs)
+{
+    const cal_network *network = plan->network;
+    json_t *list = json_array();
+    CAL_EACH (op, network->index->ops, network->index->op_count) {
+        const cal_op_place *place = &plan->placement->ops[op->id];
+        if (!place->reason)
+            continue;
+        json_t *inputs = json_array();
+        CAL_EACH (input, op->inputs, cal_data_input_count(op))
+            if (cal_is_activation(*input))
+                json_array_append_new(inputs, activation_json(plan, *input, place->quantized));
+        json_t *json = json_pack("{s:o, s:o, s:b, s:s, s:o}", "name", cal_json_text(op->node->name),
+                                 "type", cal_json_text(op->node->op_type), "quantized",
+                                 place->quantized, "reason", place->reason, "inputs", inputs);
+        if (cal_is_activation(place->end))
+            json_object_set_new(json, "output",
+                                activation_json(plan, place->end,
+                                                plan->placement->values[place->end->id].at_source));
+        if (network->layer_of[op->id])
+            add_layer_fields(json, plan, network->layer_of[op->id], costs);
+        json_array_append_new(list, json);
+    }
+    return list;
+}
+
+/* Writes each group's method into the overrides, unless it is minmax. */
+static json_t *overrides_with_methods(const cal_plan *plan)
+{
+    const cal_index *index = plan->network->index;
+    json_t *overrides =
+        plan->recipe.overrides ? json_deep_copy(plan->recipe.overrides) : json_object();
+    CAL_EACH (value, index->values, index->value_count) {
+        const cal_quantizer *quantizer = plan->scales->quantizers[value->id];
+        if (!quantizer || plan->placement->values[value->id].group != value->id ||
+            quantizer->request.method == CAL_METHOD_MINMAX)
+            continue;
+        if (!json_is_object(json_object_get(overrides, value->name)))
+            json_object_set_new(overrides, value->name, json_object());
+        json_object_set_new(json_object_get(overrides, value->name), "method",
+                            json_string(cal_method_names[quantizer->request.method]));
+    }
+    return overrides;
+}
+
+/* Narrows `common` to the settings on which it agrees with one more tensor. */
+static void keep_common(json_t **common, cal_settings settings)
+{
+    json_t *own = json_object(), *value;
+    cal_settings_write(&settings, own);
+    if (!*common) {
+        *common = own;
+        return;
+    }
+    const char *key;
+    void *next;
+    json_object_foreach_safe(*common, next, key, value)
+    {
+        if (!json_equal(value, json_object_get(own, key)))
+            json_object_del(*common, key);
+    }
+    json_decref(own);
+}
+
+static cal_settings grid_settings(const cal_grid *grid)
+{
+    return (cal_settings){.form = CAL_FORM_STATIC,
+                          .type = grid->type,
+                          .reduce_range = cal_choice_of(grid->reduce_range),
+                          .full_scale = cal_choice_of(grid->full_scale)};
+}
+
+static void fill_from(cal_settings *settings, json_t *common)
+{
+    cal_error unused; /* it was written from valid settings */
+    cal_fields fields = cal_fields_open(common, "", NULL, &unused);
+    cal_settings shared = cal_settings_read(&fields);
+    cal_settings_fill(settings, &shared);
+    json_decref(common);
+}
+
+/* Spells out the settings that came out the same for all tensors. */
+static void settle_sides(const cal_plan *plan, cal_recipe *recipe)
+{
+    json_t *activations = NULL, *weights = NULL;
+    CAL_EACH (quantizer, plan->scales->quantizers, plan->network->index->value_count) {
+        if (!*quantizer)
+            continue;
+        const cal_range_request *request = &(*quantizer)->request;
+        cal_settings settings = grid_settings(&request->grid);
+        settings.symmetric = cal_choice_of(request->symmetric);
+        settings.per_channel = cal_choice_of((*quantizer)->axis);
+        if (request->method == CAL_METHOD_PERCENTILE)
+            settings.percentile = request->percentile;
+        settings.has_momentum =
+            request->method == CAL_METHOD_EMA || request->method == CAL_METHOD_ABSMAX;
+        settings.momentum = request->momentum;
+        if (request->symmetric &&
+            !request->grid.symmetric) /* naming a type would spend the sign bit */
+            settings = (cal_settings){.symmetric = CAL_YES};
+        keep_common(&activations, settings);
+    }
+    CAL_EACH (layer, plan->layers, plan->network->layer_count) {
+        if (!layer->weights)
+            continue;
+        cal_settings settings = grid_settings(&layer->weights->spec.grid);
+        settings.symmetric = cal_choice_of(layer->weights->spec.grid.symmetric);
+        settings.per_channel = cal_choice_of(layer->weights->spec.per_channel);
+        keep_common(&weights, settings);
+    }
+    fill_from(&recipe->activations, activations);
+    fill_from(&recipe->weights, weights);
+}
+
+json_t *cal_trace_recipe(const cal_plan *plan)
+{
+    cal_recipe recipe = plan->recipe;
+    json_auto_t *overrides = NULL;
+    json_auto_t *none = json_array();
+    if (cal_recipe_is_static(&recipe) && recipe.activations.method == CAL_METHOD_AUTO) {
+        overrides = overrides_with_methods(plan);
+        recipe.overrides = json_object_size(overrides) ? overrides : NULL;
+        recipe.activations.method = CAL_METHOD_MINMAX;
+    }
+    if (!recipe.keep_float)
+        recipe.keep_float = none;
+    settle_sides(plan, &recipe);
+    return cal_recipe_json(&recipe);
+}

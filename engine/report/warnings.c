@@ -1,0 +1,69 @@
+#include "engine/report/warnings.h"
+
+#include "engine/base/json.h"
+
+#include <inttypes.h>
+
+enum { FEW_SAMPLES = 32 };
+
+static void warn_of_unreached(json_t *warnings, const cal_plan *plan)
+{
+    size_t count = 0;
+    const char *first = NULL;
+    CAL_EACH (layer, plan->network->layers, plan->network->layer_count)
+        if (plan->placement->ops[layer->op->id].reason == cal_reason_unseen && count++ == 0)
+            first = layer->op->node->name;
+    if (count)
+        cal_warn(
+            warnings, "branch_not_reached",
+            "no sample reached %zu of the layers, the first being '%s', so they stay in float; "
+            "fit data that takes their branch",
+            count, first);
+}
+
+static void warn_of_ranges(json_t *warnings, const cal_plan *plan, const cal_stats *stats)
+{
+    const cal_index *index = plan->network->index;
+    size_t measured = 0, moving = 0, non_finite = 0;
+    const char *most_moved = NULL, *first_non_finite = NULL;
+    double most_growth = 0;
+    CAL_EACH (value, index->values, index->value_count) {
+        const cal_quantizer *quantizer = plan->scales->quantizers[value->id];
+        const cal_tensor_stats *tensor = cal_stats_find(stats, value->name);
+        if (!tensor || (quantizer && quantizer->given))
+            continue;
+        cal_tensor_summary summary = cal_tensor_stats_summary(tensor);
+        if (quantizer && summary.nans + summary.infinities && non_finite++ == 0)
+            first_non_finite = value->name;
+        double growth = cal_tensor_stats_late_growth(tensor);
+        measured++;
+        moving += growth > 0.15;
+        if (growth > most_growth) {
+            most_growth = growth;
+            most_moved = value->name;
+        }
+    }
+    uint64_t samples = cal_stats_samples(stats);
+    if (measured && samples < FEW_SAMPLES)
+        cal_warn(warnings, "too_little_data",
+                 "the ranges rest on %" PRIu64 " samples, so new data may be clipped; fit at least "
+                 "%d, and a hundred or more if you can",
+                 samples, FEW_SAMPLES);
+    if (most_growth > 0.5 || (moving >= 2 && 3 * moving >= measured))
+        cal_warn(warnings, "ranges_still_moving",
+                 "ranges were still moving at the end: the last quarter of the batches added "
+                 "%.0f%% of the range of '%s'; fit more data, or look for a stray sample",
+                 100 * most_growth, most_moved);
+    if (non_finite)
+        cal_warn(warnings, "non_finite_values",
+                 "%zu quantized tensors, the first being '%s', held NaN or infinity, which the "
+                 "ranges leave out",
+                 non_finite, first_non_finite);
+}
+
+void cal_warn_of_calibration(json_t *warnings, const cal_plan *plan, const cal_stats *stats)
+{
+    warn_of_unreached(warnings, plan);
+    if (stats && cal_recipe_is_static(&plan->recipe))
+        warn_of_ranges(warnings, plan, stats);
+}

@@ -1,0 +1,62 @@
+#include "engine/rewrite/rewrite.h"
+
+#include "engine/prepare/opset.h"
+#include "engine/rewrite/qdq.h"
+
+#include <inttypes.h>
+
+static void rename_everywhere(cal_model *model, const char *from, const char *to)
+{
+    CAL_OWNED(cal_index) index = cal_index_create(model);
+    const cal_value *value = cal_index_find(index, from);
+    CAL_EACH (use, value->uses, value->use_count)
+        cal_node_set_input(model, use->op->node, use->slot, to);
+    cal_node *node = value->producer->node;
+    for (size_t slot = 0; slot < node->n_output; slot++)
+        if (cal_equal(node->output[slot], from))
+            cal_node_set_output(model, node, slot, to);
+}
+
+/* Outputs in 0..1 come out as uint8 0..255. */
+static cal_status rewrite_pixel_output(cal_rewriter *self, json_int_t position, cal_error *err)
+{
+    cal_graph *graph = self->model->proto->graph;
+    if ((size_t)position >= graph->n_output)
+        return cal_fail(err, CAL_INVALID, "invalid_field",
+                        "normalized_pixel_outputs has the index %" PRId64 ", but the model's "
+                        "outputs are numbered 0 to %zu",
+                        (int64_t)position, graph->n_output - 1);
+    cal_port port = cal_port_of(graph->output[position]);
+    const cal_value *value = cal_index_find(self->index, port.name);
+    if (port.dtype != CAL_F32 || !value || !value->producer)
+        return cal_fail(err, CAL_INVALID, "invalid_field",
+                        "normalized_pixel_outputs lists the output '%s', which is %s; it must be "
+                        "computed in float32, and listed once",
+                        port.name, cal_dtype_name(port.dtype));
+    if (self->float_interface)
+        return CAL_OK;
+    const char *unit = cal_model_fresh_name(self->model, "%s_unit", port.name);
+    rename_everywhere(self->model, port.name, unit);
+    cal_scaling scaling = {.type = cal_qtype_of(CAL_U8), .params = &(cal_qparams){1.0F / 255, 0}};
+    cal_qdq qdq = cal_qdq_open(self, graph, unit, &scaling);
+    cal_qdq_add(self, &qdq, "QuantizeLinear", unit, port.name);
+    cal_rewriter_retype(self, port.name, CAL_U8);
+    return CAL_OK;
+}
+
+cal_status cal_rewrite(const cal_plan *plan, bool float_interface, cal_model **out, cal_error *err)
+{
+    CAL_OWNED(cal_model) model = cal_model_clone(plan->network->model);
+    CAL_OWNED(cal_index) index = cal_index_create(model);
+    cal_rewriter self = {plan, model, index, cal_model_opset(model), float_interface};
+    cal_rewrite_activations(&self);
+    cal_rewrite_layers(&self);
+    const json_t *pixel_outputs = plan->recipe.pixel_outputs;
+    for (size_t i = 0; i < json_array_size(pixel_outputs); i++)
+        CAL_TRY(
+            rewrite_pixel_output(&self, json_integer_value(json_array_get(pixel_outputs, i)), err));
+    cal_model_tidy(model);
+    CAL_TRY(cal_opset_raise(model, self.opset, err));
+    *out = CAL_TAKE(model);
+    return CAL_OK;
+}

@@ -1,0 +1,232 @@
+#include "engine/search/build.h"
+
+#include "engine/base/parallel.h"
+#include "engine/base/text.h"
+#include "engine/observe/replay.h"
+#include "engine/refine/bias.h"
+#include "engine/refine/rounding.h"
+#include "engine/search/replay.h"
+#include "engine/search/variant.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+enum { FULL_CORRECTION_BATCHES = 48 };
+
+/* A name that matches nothing is nearly always a slip, and would otherwise pass in silence. */
+static cal_status check_names(const cal_network *network, const char *field, json_t *by_tensor,
+                              cal_error *err)
+{
+    const cal_index *index = network->index;
+    const char *name;
+    json_t *unused;
+    json_object_foreach (by_tensor, name, unused) {
+        if (cal_index_find(index, name))
+            continue;
+        CAL_AUTO const char **names = cal_alloc(index->value_count + 1, sizeof(char *));
+        for (size_t i = 0; i < index->value_count; i++)
+            names[i] = index->values[i].name;
+        const char *nearest = cal_nearest_name(name, names);
+        return cal_fail(err, CAL_INVALID, "unknown_tensor",
+                        "%s names '%.300s', which is no tensor of the prepared model%s%s%s; "
+                        "compute_ranges lists the quantized ones",
+                        field, name, nearest ? " (the nearest is '" : "", nearest ? nearest : "",
+                        nearest ? "')" : "");
+    }
+    return CAL_OK;
+}
+
+static cal_status refuse_missing(const cal_workshop *shop, const cal_watchlist *missing,
+                                 cal_error *err)
+{
+    const cal_watch *first = missing->items;
+    if (shop->stats)
+        return cal_fail(
+            err, CAL_CONFLICT, "statistics_missing",
+            "the recipe quantizes '%s', but its samples gave it no finite value%s; give "
+            "it in ranges, or put its node in ignored_scope",
+            first->name, first->channel_axis ? " or no fixed channels" : "");
+    const char *names[9] = {0};
+    for (size_t i = 0; i < CAL_MIN(missing->count, CAL_COUNT(names) - 1); i++)
+        names[i] = first[i].name;
+    CAL_AUTO char *list = cal_join_names(names);
+    return cal_fail(err, CAL_CONFLICT, "ranges_missing",
+                    "%zu tensors have no range: %s%s; add them to ranges, or call partial_fit",
+                    missing->count, list, missing->count >= CAL_COUNT(names) ? ", ..." : "");
+}
+
+static cal_status observe_missing(cal_workshop *shop, cal_variant *variant,
+                                  const cal_scales_request *request, cal_error *err)
+{
+    CAL_SCOPED(cal_watchlist) missing = {0};
+    CAL_TRY(cal_scales_missing(request, &missing, err));
+    if (!missing.count)
+        return CAL_OK;
+    if (!shop->stats && !variant->rescaled)
+        return refuse_missing(shop, &missing, err);
+    CAL_AUTO char *purpose =
+        cal_format("quantizing '%s', which fits do not observe,", missing.items->name);
+    CAL_TRY(cal_replay_load(shop, purpose, err));
+    cal_task_progress(shop->task, "observing new tensors", 0, 1);
+    cal_stats *stats = NULL;
+    CAL_TRY(cal_observe_samples(variant->network->model, &missing, &shop->samples,
+                                shop->task->threads, &stats, err));
+    CAL_PUSH(variant->evidence.replays, variant->evidence.replay_count, stats);
+
+    cal_watchlist_clear(&missing);
+    CAL_TRY(cal_scales_missing(request, &missing, err));
+    return missing.count ? refuse_missing(shop, &missing, err) : CAL_OK;
+}
+
+static cal_status place(cal_workshop *shop, cal_variant *variant, const cal_recipe *recipe,
+                        cal_placement **out, cal_error *err)
+{
+    CAL_TRY(cal_variant_place(shop, variant, recipe, out, err));
+    cal_scales_request request = {variant->network, *out, recipe, &variant->evidence};
+    return observe_missing(shop, variant, &request, err);
+}
+
+cal_status cal_build_ranges(cal_workshop *shop, const cal_recipe *recipe, cal_plan **out,
+                            cal_error *err)
+{
+    cal_variant *variant = NULL;
+    CAL_TRY(cal_variant_for(shop, recipe, &variant, err));
+    const cal_network *network = variant->network;
+    CAL_TRY(check_names(network, "overrides", recipe->overrides, err));
+    CAL_TRY(check_names(network, "ranges", recipe->ranges, err));
+    if (variant->rescaled && !variant->evidence.replay_count && recipe->keep_float) {
+        /* Taps change the last bits of what they see. The search that found these layers observed
+         * with all of them quantized, and its result has to come out again. */
+        cal_recipe whole = *recipe;
+        whole.keep_float = NULL;
+        CAL_OWNED(cal_placement) unused = NULL;
+        CAL_TRY(place(shop, variant, &whole, &unused, err));
+    }
+
+    CAL_OWNED(cal_plan) plan = cal_alloc(1, sizeof *plan);
+    *plan = (cal_plan){.recipe = *recipe,
+                       .network = network,
+                       .evidence = &variant->evidence,
+                       .layers = cal_alloc(network->layer_count, sizeof *plan->layers)};
+    CAL_TRY(place(shop, variant, recipe, &plan->placement, err));
+    cal_scales_request request = {network, plan->placement, recipe, plan->evidence};
+    CAL_TRY(cal_scales_solve(&request, &plan->scales, err));
+    *out = CAL_TAKE(plan);
+    return CAL_OK;
+}
+
+typedef struct {
+    cal_plan *plan;
+    cal_variant *variant;
+    const cal_moment_set *moments; /* NULL for nearest rounding */
+    bool round;
+} weigher;
+
+static const cal_weights *find_shelved(const weigher *self, const cal_layer *layer,
+                                       const cal_weight_spec *spec)
+{
+    const cal_weight_shelf *shelf = &self->variant->shelves[layer->id];
+    bool nearest = !cal_moments_of(self->moments, layer);
+    CAL_EACH (weights, shelf->items, shelf->count)
+        if ((*weights)->packed && nearest == ((*weights)->rounding == CAL_ROUNDING_NEAREST) &&
+            cal_weights_serve(*weights, layer, spec))
+            return *weights;
+    return NULL;
+}
+
+static cal_status weigh_layer(void *user, int thread, size_t index, cal_error *err)
+{
+    (void)thread;
+    const weigher *self = user;
+    cal_plan *plan = self->plan;
+    /* The last layers are usually the largest, and starting with them evens out the threads. */
+    const cal_layer *layer = &plan->network->layers[plan->network->layer_count - 1 - index];
+    if (!layer->weight || !cal_plan_quantizes(plan, layer))
+        return CAL_OK;
+    cal_weight_spec spec;
+    CAL_TRY(cal_weight_spec_resolve(&plan->recipe, layer,
+                                    plan->scales->quantizers[layer->input->id], &spec, err));
+    plan->layers[layer->id].weights = find_shelved(self, layer, &spec);
+    if (plan->layers[layer->id].weights)
+        return CAL_OK;
+
+    CAL_AUTO float *matrix = cal_layer_matrix(layer, err);
+    if (!matrix)
+        return CAL_NO_MEMORY;
+    cal_weights *weights = NULL;
+    CAL_TRY(cal_weights_create(layer, &spec, matrix, &weights, err));
+    cal_weight_shelf *shelf = &self->variant->shelves[layer->id];
+    CAL_PUSH(shelf->items, shelf->count, weights);
+    plan->layers[layer->id].weights = weights;
+    cal_rounding_request request = {
+        .rounding = plan->recipe.rounding,
+        .keep_floats = !plan->recipe.fold_quantize,
+        .moments = cal_moments_of(self->moments, layer),
+        .factors = cal_map_get(&self->variant->factors, layer->op->node->name),
+        .channel_stats = layer->plain
+                             ? cal_evidence_find(plan->evidence, layer->input, layer->input_axis)
+                             : NULL,
+    };
+    return self->round ? cal_weights_round(layer, &request, matrix, weights, err) : CAL_OK;
+}
+
+static cal_status weigh(cal_workshop *shop, cal_plan *plan, bool round, cal_error *err)
+{
+    weigher self = {.plan = plan, .round = round};
+    CAL_TRY(cal_variant_for(shop, &plan->recipe, &self.variant, err));
+    if (round && plan->recipe.rounding > CAL_ROUNDING_NEAREST) {
+        CAL_TRY(cal_replay_moments(shop, "rounding", err));
+        self.moments = shop->moments;
+    }
+    return cal_parallel_for(shop->task->threads, plan->network->layer_count, weigh_layer, &self,
+                            err);
+}
+
+cal_status cal_build_weight_scales(cal_workshop *shop, cal_plan *plan, cal_error *err)
+{
+    return weigh(shop, plan, false, err);
+}
+
+static void report_correction(void *user, size_t done, size_t total)
+{
+    cal_task_progress(user, "correcting biases", done, total);
+}
+
+cal_status cal_build_plan(cal_workshop *shop, const cal_recipe *recipe, cal_plan **out,
+                          cal_error *err)
+{
+    CAL_OWNED(cal_plan) plan = NULL;
+    CAL_TRY(cal_build_ranges(shop, recipe, &plan, err));
+    CAL_TRY(weigh(shop, plan, true, err));
+    if (recipe->bias_correction == CAL_BIAS_FAST)
+        cal_bias_correct_fast(plan);
+    if (recipe->bias_correction == CAL_BIAS_FULL) {
+        CAL_TRY(cal_replay_load(shop, "bias_correction", err));
+        cal_samples samples = cal_samples_slice(&shop->training, 0, FULL_CORRECTION_BATCHES);
+        cal_bias_replay replay = {&samples, cal_build_faithful_optimization(plan),
+                                  shop->task->threads, report_correction, shop->task};
+        CAL_TRY(cal_bias_correct_fully(plan, &replay, err));
+    }
+    *out = CAL_TAKE(plan);
+    return CAL_OK;
+}
+
+static bool integer_kernels_saturate(void)
+{
+#if defined(__x86_64__)
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    bool avx_vnni = __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);
+    return !avx_vnni && !__builtin_cpu_supports("avx512vnni");
+#else
+    return false;
+#endif
+}
+
+cal_optimization cal_build_faithful_optimization(const cal_plan *plan)
+{
+    bool for_this_runtime = plan->recipe.target->onnxruntime_cpu;
+    return !for_this_runtime || (integer_kernels_saturate() && cal_plan_can_saturate(plan))
+               ? CAL_OPTIMIZE_BASIC
+               : CAL_OPTIMIZE_ALL;
+}

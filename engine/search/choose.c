@@ -1,0 +1,189 @@
+#include "engine/search/choose.h"
+
+#include "engine/search/variant.h"
+
+#include <math.h>
+
+/* A smaller gain is within what other samples would change. */
+static const double least_gain_db = 0.05;
+
+typedef struct {
+    cal_workshop *shop;
+    cal_judge *judge;
+    cal_trial best;
+    size_t done;
+} chooser;
+
+enum { MOST_TRIALS = 6 };
+
+static void chooser_clear(chooser *self)
+{
+    cal_trial_clear(&self->best);
+}
+
+static bool method_is_open(const cal_recipe *asked)
+{
+    return cal_recipe_is_static(asked) && asked->activations.method == CAL_METHOD_AUTO &&
+           asked->activations.per_channel != CAL_YES && !asked->ranges;
+}
+
+/* Rescaling changes what the tensors hold. One who names a method, a range or a tensor's settings
+ * means the model's own tensors, so then it has to be asked for. */
+static bool may_rescale(const cal_recipe *asked)
+{
+    return method_is_open(asked) && !asked->overrides &&
+           (asked->smooth_quant == CAL_OPEN || asked->equalize == CAL_OPEN);
+}
+
+bool cal_choose_has_trials(const cal_recipe *asked)
+{
+    return method_is_open(asked) || asked->rounding == CAL_ROUNDING_AUTO ||
+           asked->bias_correction == CAL_BIAS_AUTO;
+}
+
+static cal_recipe plain_recipe(const cal_recipe *asked)
+{
+    cal_recipe recipe = *asked;
+    recipe.smooth_quant = cal_choice_or(asked->smooth_quant, false);
+    recipe.equalize = cal_choice_or(asked->equalize, false);
+    if (recipe.rounding == CAL_ROUNDING_AUTO)
+        recipe.rounding = CAL_ROUNDING_NEAREST;
+    if (recipe.bias_correction == CAL_BIAS_AUTO)
+        recipe.bias_correction = CAL_BIAS_NONE;
+    return recipe;
+}
+
+/* Keeps the candidate if it is better, and gives its gain. */
+static cal_status attempt(chooser *self, const cal_recipe *candidate, double *gain_db,
+                          cal_error *err)
+{
+    cal_task_progress(self->shop->task, "trying refinements", ++self->done, MOST_TRIALS);
+    CAL_SCOPED(cal_trial) trial = {0};
+    CAL_TRY(cal_trial_run(self->shop, self->judge, candidate, 0, &trial, err));
+    *gain_db = 10 * log10(cal_trial_noise(&self->best) / cal_trial_noise(&trial));
+    if (*gain_db >= least_gain_db)
+        cal_trial_swap(&self->best, &trial);
+    return CAL_OK;
+}
+
+static void decide(chooser *self, const char *field, json_t *choice, const char *tried,
+                   double gain_db)
+{
+    cal_workshop_decide(self->shop, field, choice, "%s changed the outputs' SQNR by %+.2f dB",
+                        tried, gain_db);
+}
+
+static cal_status try_rescaling(chooser *self, cal_error *err)
+{
+    const cal_recipe *asked = &self->shop->asked;
+    cal_recipe candidate = self->best.plan->recipe;
+    candidate.smooth_quant = cal_choice_or(asked->smooth_quant, true);
+    candidate.equalize = cal_choice_or(asked->equalize, true);
+    cal_variant *variant = NULL;
+    CAL_TRY(cal_variant_for(self->shop, &candidate, &variant, err));
+    double gain_db = 0;
+    if (variant->rescaled)
+        CAL_TRY(attempt(self, &candidate, &gain_db, err));
+    CAL_AUTO char *tried = cal_format("rescaling the %zu sites that promised a gain",
+                                      json_array_size(variant->record));
+    if (asked->smooth_quant == CAL_OPEN)
+        decide(self, "smooth_quant", json_boolean(gain_db >= least_gain_db), tried, gain_db);
+    if (asked->equalize == CAL_OPEN)
+        decide(self, "equalize", json_boolean(gain_db >= least_gain_db), tried, gain_db);
+    return CAL_OK;
+}
+
+static cal_status try_rounding(chooser *self, cal_error *err)
+{
+    cal_recipe candidate = self->best.plan->recipe;
+    candidate.rounding = CAL_ROUNDING_COMPENSATED;
+    double gain_db = 0;
+    CAL_TRY(attempt(self, &candidate, &gain_db, err));
+    decide(self, "rounding", json_string(cal_rounding_names[self->best.plan->recipe.rounding]),
+           "compensated rounding", gain_db);
+    return CAL_OK;
+}
+
+static cal_status try_bias_correction(chooser *self, cal_error *err)
+{
+    cal_recipe candidate = self->best.plan->recipe;
+    candidate.bias_correction = CAL_BIAS_FAST;
+    double gain_db = 0;
+    CAL_TRY(attempt(self, &candidate, &gain_db, err));
+    decide(self, "bias_correction",
+           json_string(cal_bias_correction_names[self->best.plan->recipe.bias_correction]),
+           "fast correction", gain_db);
+    return CAL_OK;
+}
+
+/* The estimates see each tensor alone. Whether the model minds clipping shows at its outputs. */
+static cal_status try_methods(chooser *self, cal_error *err)
+{
+    cal_recipe candidate = self->best.plan->recipe;
+    candidate.activations.method = CAL_METHOD_MINMAX;
+    double gain_db = 0;
+    CAL_TRY(attempt(self, &candidate, &gain_db, err));
+    if (gain_db < -0.3) {
+        candidate.activations.method = CAL_METHOD_MSE;
+        CAL_TRY(attempt(self, &candidate, &gain_db, err));
+    }
+    cal_method method = self->best.plan->recipe.activations.method;
+    CAL_AUTO char *tried =
+        cal_format("against the method of least estimated error for each tensor, %s for all",
+                   cal_method_names[candidate.activations.method]);
+    decide(self, "method", json_string(method ? cal_method_names[method] : "per tensor"), tried,
+           gain_db);
+    return CAL_OK;
+}
+
+static void decide_untried(cal_workshop *shop, bool tried)
+{
+    const cal_recipe *asked = &shop->asked;
+    const char *why = "there are no samples to try it on";
+    if (!tried && method_is_open(asked))
+        cal_workshop_decide(shop, "method", json_string("per tensor"),
+                            "each has the method of least estimated error");
+    if (!tried && asked->rounding == CAL_ROUNDING_AUTO)
+        cal_workshop_decide(shop, "rounding", json_string("nearest"), "%s", why);
+    if (!tried && asked->bias_correction == CAL_BIAS_AUTO)
+        cal_workshop_decide(shop, "bias_correction", json_string("none"), "%s", why);
+    if (tried && may_rescale(asked))
+        return;
+    if (!may_rescale(asked))
+        why = "the recipe sets how the model's own activations are quantized";
+    if (asked->smooth_quant == CAL_OPEN)
+        cal_workshop_decide(shop, "smooth_quant", json_false(), "%s", why);
+    if (asked->equalize == CAL_OPEN)
+        cal_workshop_decide(shop, "equalize", json_false(), "%s", why);
+}
+
+cal_status cal_choose(cal_workshop *shop, cal_judge *judge, cal_trial *out, cal_error *err)
+{
+    const cal_recipe *asked = &shop->asked;
+    bool trials = judge && cal_choose_has_trials(asked);
+    cal_recipe start = plain_recipe(asked);
+    /* Full correction is too slow to repeat, so the fast one stands in for it during trials. */
+    bool deferred = trials && asked->bias_correction == CAL_BIAS_FULL;
+    if (deferred)
+        start.bias_correction = CAL_BIAS_FAST;
+
+    CAL_SCOPED(chooser) self = {.shop = shop, .judge = judge};
+    cal_task_progress(shop->task, "quantizing", 0, trials ? MOST_TRIALS : 1);
+    CAL_TRY(cal_trial_run(shop, judge, &start, 0, &self.best, err));
+    decide_untried(shop, trials);
+    if (trials && may_rescale(asked))
+        CAL_TRY(try_rescaling(&self, err));
+    if (trials && asked->rounding == CAL_ROUNDING_AUTO)
+        CAL_TRY(try_rounding(&self, err));
+    if (trials && asked->bias_correction == CAL_BIAS_AUTO)
+        CAL_TRY(try_bias_correction(&self, err));
+    if (trials && method_is_open(asked))
+        CAL_TRY(try_methods(&self, err));
+    if (deferred) {
+        cal_recipe last = self.best.plan->recipe;
+        last.bias_correction = CAL_BIAS_FULL;
+        CAL_TRY(cal_trial_run(shop, judge, &last, 0, &self.best, err));
+    }
+    cal_trial_swap(out, &self.best);
+    return CAL_OK;
+}

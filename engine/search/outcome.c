@@ -1,0 +1,144 @@
+#include "engine/search/outcome.h"
+
+#include "engine/base/json.h"
+#include "engine/rewrite/rewrite.h"
+#include "engine/search/build.h"
+#include "engine/search/choose.h"
+#include "engine/search/cost.h"
+#include "engine/search/replay.h"
+#include "engine/search/restore.h"
+#include "engine/search/variant.h"
+
+void cal_outcome_clear(cal_outcome *outcome)
+{
+    cal_model_free(outcome->model);
+    cal_trial_clear(&outcome->trial);
+    json_decref(outcome->costs);
+    json_decref(outcome->check);
+    json_decref(outcome->accuracy);
+}
+
+/* Fails early, before any replay, on a recipe that does not fit the model or leaves it no work. */
+static cal_status check_feasible(cal_workshop *shop, cal_error *err)
+{
+    CAL_OWNED(cal_placement) placement = NULL;
+    const cal_network *network = shop->variants[0]->network;
+    CAL_TRY(cal_variant_place(shop, shop->variants[0], &shop->asked, &placement, err));
+    CAL_EACH (layer, network->layers, network->layer_count)
+        if (placement->ops[layer->op->id].quantized)
+            return CAL_OK;
+    if (!network->layer_count)
+        return cal_fail(err, CAL_INVALID, "nothing_to_quantize",
+                        "the model has no Conv, ConvTranspose, Gemm or MatMul, so integers would "
+                        "make it neither smaller nor faster");
+    const cal_op *first = network->layers->op;
+    return cal_fail(err, CAL_INVALID, "nothing_to_quantize",
+                    "none of the model's %zu layers can be quantized; '%s' cannot because %s",
+                    network->layer_count, first->node->name, placement->ops[first->id].reason);
+}
+
+/* One who dictates the numbers gets those numbers, and a warning if they are poor. */
+static bool may_restore(const cal_recipe *asked)
+{
+    const cal_qtype *weights = asked->weights.type, *activations = asked->activations.type;
+    return !asked->keep_float && !asked->accuracy.dataset && !asked->ranges && !asked->overrides &&
+           cal_recipe_is_static(asked) && asked->activations.method == CAL_METHOD_AUTO &&
+           !(weights && weights->bits < 8) &&
+           !(activations && (activations->bits < 8 || activations->is_float));
+}
+
+static void warn_of_result(cal_workshop *shop, const cal_outcome *outcome, const json_t *latency)
+{
+    const cal_verdict *verdict = &outcome->trial.verdict;
+    const cal_plan *plan = outcome->trial.plan;
+    if (verdict->sqnr_db < CAL_COLLAPSE_DB)
+        cal_warn(shop->warnings, "low_sqnr",
+                 "the worst output's SQNR is %.1f dB; evaluate the model on your task, and set "
+                 "accuracy in the recipe if it has lost too much",
+                 verdict->sqnr_db);
+    else if (cal_trial_quality_db(&outcome->trial) < CAL_COLLAPSE_DB)
+        cal_warn(shop->warnings, "rare_values_lost",
+                 "the outputs' rare large values, such as a detector's detections, have an SQNR of "
+                 "only %.1f dB; look for a stray fit, or set accuracy in the recipe",
+                 verdict->rare_sqnr_db);
+    double speedup = json_number_value(json_object_get(latency, "speedup"));
+    if (speedup < 1 && plan->recipe.target->onnxruntime_cpu)
+        cal_warn(shop->warnings, "slower_than_float",
+                 "on this machine the quantized model is slower than float: it runs at %.2f times "
+                 "its speed",
+                 speedup);
+    if (plan->recipe.target->onnxruntime_cpu &&
+        cal_build_faithful_optimization(plan) != CAL_OPTIMIZE_ALL)
+        cal_warn(shop->warnings, "saturates_here",
+                 "this processor has no VNNI, so its integer kernels can overflow on this model, "
+                 "and the check went round them; use the target cpu to run it here");
+}
+
+static cal_status check(cal_workshop *shop, cal_outcome *outcome, cal_error *err)
+{
+    cal_task_progress(shop->task, "checking", 0, 1);
+    CAL_OWNED(cal_model) comparable = NULL;
+    CAL_TRY(cal_rewrite(outcome->trial.plan, true, &comparable, err));
+    json_t *latency = NULL;
+    CAL_TRY(cal_latency_compare(shop->prepared->model, comparable, shop->judged.batches,
+                                shop->task->threads, &latency, err));
+    const cal_verdict *verdict = &outcome->trial.verdict;
+    outcome->check = json_pack("{s:f, s:f, s:o}", "sqnr_db", verdict->sqnr_db, "rare_sqnr_db",
+                               verdict->rare_sqnr_db, "latency", latency);
+    json_object_update_missing(outcome->check, verdict->details);
+    warn_of_result(shop, outcome, latency);
+    return CAL_OK;
+}
+
+static bool is_ordinary(const cal_plan *plan)
+{
+    CAL_EACH (layer, plan->network->layers, plan->network->layer_count)
+        if (plan->layers[layer->id].weights &&
+            plan->layers[layer->id].weights->spec.grid.type->dtype != CAL_I8)
+            return false;
+    CAL_EACH (quantizer, plan->scales->quantizers, plan->network->index->value_count)
+        if (*quantizer && (*quantizer)->request.grid.type->dtype != CAL_U8 &&
+            (*quantizer)->request.grid.type->dtype != CAL_I8)
+            return false;
+    return true;
+}
+
+/* What the runtime takes of the rarer types differs between its versions, so it is asked. */
+static cal_status check_loads(const cal_plan *plan, const cal_model *model, cal_error *err)
+{
+    CAL_OWNED(cal_session) session = NULL;
+    cal_session_options options = {.optimization = cal_build_faithful_optimization(plan)};
+    if (cal_session_create(model, &options, &session, err) == CAL_OK)
+        return CAL_OK;
+    return cal_fail(err, CAL_INVALID, "unsupported_export",
+                    "ONNX Runtime %s cannot run a model with these types (compute_ranges still "
+                    "gives their parameters): %s",
+                    cal_runtime_version(), err->detail);
+}
+
+cal_status cal_outcome_reach(cal_workshop *shop, cal_outcome *out, cal_error *err)
+{
+    const cal_recipe *asked = &shop->asked;
+    CAL_TRY(check_feasible(shop, err));
+    CAL_OWNED(cal_judge) judge = NULL;
+    if (cal_replay_possible(shop) && (asked->check || cal_choose_has_trials(asked))) {
+        CAL_TRY(cal_replay_load(shop, "the check", err));
+        CAL_TRY(cal_judge_create(shop->prepared->model, &shop->judged, NULL, shop->task->threads,
+                                 &judge, err));
+    }
+    CAL_TRY(cal_choose(shop, judge, &out->trial, err));
+    CAL_TRY(cal_cost_measure(shop, &out->costs, err));
+    if (judge && may_restore(asked))
+        CAL_TRY(cal_restore_after_collapse(shop, judge, out->costs, &out->trial, err));
+    if (asked->accuracy.dataset)
+        CAL_TRY(cal_restore_for_budget(shop, &out->trial, &out->accuracy, err));
+
+    CAL_TRY(cal_rewrite(out->trial.plan, false, &out->model, err));
+    if (!judge && !is_ordinary(out->trial.plan))
+        CAL_TRY(check_loads(out->trial.plan, out->model, err));
+    if (asked->check && !judge)
+        cal_warn(
+            shop->warnings, "not_checked",
+            "there are no stored samples, so the model was not checked; evaluate it before use");
+    return asked->check && judge ? check(shop, out, err) : CAL_OK;
+}
