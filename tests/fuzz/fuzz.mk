@@ -27,8 +27,9 @@ run-fuzzers: $(FUZZ:%=$(FUZZ_FOLDER)/fuzz_%) $(FUZZ:%=$(FUZZ_FOLDER)/seeds_%)
 			-report_slow_units=60 $(FUZZ_FOLDER)/corpus_$$name $(FUZZ_FOLDER)/seeds_$$name; \
 	done
 
+# clang links libstdc++ first, and it has to find the one that the runtime needs.
 $(FUZZ_NAMES:%=$(FUZZ_FOLDER)/fuzz_%): %: %.o $(FUZZ_FOLDER)/support.o $(LIBRARY)
-	@$(CC) $(ALL_CFLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+	@$(CC) $(ALL_CFLAGS) -fsanitize=fuzzer $(ORT_PRIVATE:%=-L%) -o $@ $^ $(LIBS)
 
 $(FUZZ_REPLAYS): $(FUZZ_FOLDER)/replay_%: $(FUZZ_FOLDER)/fuzz_%.o $(FUZZ_FOLDER)/replay.o \
 		$(FUZZ_FOLDER)/support.o $(LIBRARY) | $(FUZZ_FOLDER)/seeds_%
