@@ -127,18 +127,17 @@ static cal_status collect(fit_job *job, cal_stats **out, cal_error *err)
     const json_t *input = job->task->input;
     const warm_model *warm = job->warm;
     cal_feed *feed = job->feed;
-    cal_pass pass = {.observer = warm->observer,
-                     .fingerprint = warm->prepared->fingerprint,
-                     .feed = feed,
-                     .batches = (size_t)fmin((double)cal_feed_batch_count(feed),
-                                             fmax(number_or(input, "max_batches", INFINITY), 0)),
-                     .threads = CAL_MAX(job->task->threads, 1),
-                     .checkpoint = cal_json_string_at(input, "checkpoint"),
-                     .checkpoint_seconds =
-                         number_or(input, "checkpoint_seconds", DEFAULT_CHECKPOINT_SECONDS),
-                     .user = job,
-                     .on_progress = show_progress,
-                     .on_first_batch = check_outputs};
+    cal_pass pass = {
+        .observer = warm->observer,
+        .fingerprint = warm->prepared->fingerprint,
+        .feed = feed,
+        .batches = CAL_MIN(cal_feed_batch_count(feed), cal_task_batches_left(job->task)),
+        .threads = CAL_MAX(job->task->threads, 1),
+        .checkpoint = cal_json_string_at(input, "checkpoint"),
+        .checkpoint_seconds = number_or(input, "checkpoint_seconds", DEFAULT_CHECKPOINT_SECONDS),
+        .user = job,
+        .on_progress = show_progress,
+        .on_first_batch = check_outputs};
     for (size_t i = 0; i < pass.batches; i++)
         job->samples += cal_feed_batch_samples(feed, i);
     return cal_pass_run(&pass, out, err);
@@ -158,9 +157,6 @@ cal_status cal_task_fit(cal_task *task, cal_error *err)
     const json_t *options = json_object_get(task->input, "options");
     CAL_TRY(cal_task_add_fit(task, fit, number_or(options, "max_drift", INFINITY), err));
     json_array_extend(cal_task_fit_warnings(task), cal_feed_notes(job.feed));
-    if (fit->batches < cal_feed_batch_count(job.feed))
-        cal_warn(cal_task_fit_warnings(task), "max_batches_reached",
-                 "the calibration's max_batches let in %zu of this data's %zu batches",
-                 (size_t)fit->batches, cal_feed_batch_count(job.feed));
+    cal_task_warn_of_limit(task, fit->batches, cal_feed_batch_count(job.feed));
     return CAL_OK;
 }

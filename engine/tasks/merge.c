@@ -41,5 +41,10 @@ cal_status cal_task_merge(cal_task *task, cal_error *err)
                         "has been fitted");
     CAL_TRY(check_model(task, fit, err));
     CAL_TRY(check_shards(task, fit, err));
+    if (fit->batches > cal_task_batches_left(task))
+        return cal_fail(err, CAL_CONFLICT, "max_batches_reached",
+                        "the file counts %zu batches, which cannot be split, and the calibration's "
+                        "max_batches leaves room for %zu; raise it with PATCH",
+                        (size_t)fit->batches, cal_task_batches_left(task));
     return cal_task_add_fit(task, fit, INFINITY, err);
 }

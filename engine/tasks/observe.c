@@ -11,6 +11,7 @@ typedef struct {
     cal_stats *stats;
     cal_collector *collector;
     cal_map watched; /* the model's cal_watch for each name */
+    size_t batches_left, turned_away;
 } intake;
 
 static void intake_clear(intake *in)
@@ -37,6 +38,10 @@ static cal_batch_rows rows_of(const cal_tensor *array)
 static cal_status take_arrays(void *user, const cal_tensors *arrays, cal_error *err)
 {
     intake *in = user;
+    if (in->stats->batches >= in->batches_left) {
+        in->turned_away++;
+        return CAL_OK;
+    }
     size_t samples = 0;
     CAL_EACH (array, arrays->items, arrays->count) {
         cal_tensor_stats *tensor = cal_stats_entry(in->stats, array->name);
@@ -101,7 +106,10 @@ cal_status cal_task_observe(cal_task *task, cal_error *err)
 {
     const char *path = cal_json_string_at(task->input, "prepared");
     CAL_OWNED(cal_prepared) prepared = NULL;
-    CAL_SCOPED(intake) in = {.stats = cal_stats_create(), .collector = cal_collector_create()};
+    CAL_SCOPED(intake)
+    in = {.stats = cal_stats_create(),
+          .collector = cal_collector_create(),
+          .batches_left = cal_task_batches_left(task)};
     if (path) {
         CAL_TRY(cal_prepared_load(path, &prepared, err));
         in.stats->fingerprint = prepared->fingerprint;
@@ -114,6 +122,7 @@ cal_status cal_task_observe(cal_task *task, cal_error *err)
         return cal_fail(err, CAL_INVALID, "empty_dataset",
                         "every array is empty; send activations that hold values");
     CAL_TRY(extend_fit(task, in.stats, err));
+    cal_task_warn_of_limit(task, in.stats->batches, in.stats->batches + in.turned_away);
     if (prepared)
         warn_of_unwatched(task, &in);
     return CAL_OK;

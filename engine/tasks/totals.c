@@ -47,3 +47,16 @@ json_t *cal_task_fit_warnings(const cal_task *task)
 {
     return json_object_get(json_object_get(task->result, "fit"), "warnings");
 }
+
+size_t cal_task_batches_left(const cal_task *task)
+{
+    const json_t *left = json_object_get(task->input, "max_batches");
+    return json_is_integer(left) ? (size_t)CAL_MAX(json_integer_value(left), 0) : SIZE_MAX;
+}
+
+void cal_task_warn_of_limit(const cal_task *task, size_t taken, size_t offered)
+{
+    if (taken < offered)
+        cal_warn(cal_task_fit_warnings(task), "max_batches_reached",
+                 "the calibration's max_batches let in %zu of these %zu batches", taken, offered);
+}

@@ -20,3 +20,9 @@ cal_status cal_task_add_fit(cal_task *task, const cal_stats *fit, double max_dri
 
 /* The warnings of result.fit, to add to. Borrowed. */
 json_t *cal_task_fit_warnings(const cal_task *task);
+
+/* What the calibration's max_batches still lets in; SIZE_MAX without one. */
+size_t cal_task_batches_left(const cal_task *task);
+
+/* Adds a warning to result.fit if fewer batches were taken than offered. */
+void cal_task_warn_of_limit(const cal_task *task, size_t taken, size_t offered);
