@@ -1,0 +1,7 @@
+# Speed and memory beside bare inference and the peers. MODELS, ROWS and REPEATS narrow it down.
+SPEED_MODELS = $(or $(MODELS),resnet18 resnet50 mobilenetv2 minilm)
+
+.PHONY: bench
+bench: all $(ORACLES_READY) $(call exported,$(SPEED_MODELS))
+	@$(call RUN_BENCH,speed) $(SPEED_MODELS) --data $(DATA) $(if $(ROWS),--rows $(ROWS)) \
+		$(if $(REPEATS),--repeats $(REPEATS)) $(BENCH_ARGS)
