@@ -1,0 +1,244 @@
+"""`calibd quantize` and `calibd fit`, run as a user would."""
+
+import json
+import os
+import pty
+import signal
+import socket
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import builders
+import numpy as np
+import onnx
+import pytest
+from harness import BINARY, PATIENCE_SECONDS, run_calibd, wait_until
+from PIL import Image
+from slow_work import write_slow_work
+
+MODEL = builders.dense_net()
+DATA = builders.samples(MODEL, 48)
+QUICK = ("--recipe", '{"method": "minmax", "check": false}')
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """A working folder with model.onnx and data.npz. No command may leave anything in TMPDIR."""
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    onnx.save(MODEL, "model.onnx")
+    np.savez("data.npz", **DATA)
+    yield tmp_path
+    assert not os.listdir("tmp")
+    assert not list(tmp_path.glob(".calibd*"))
+
+
+def quantize(*arguments):
+    done = run_calibd("quantize", *arguments, "-o", "out.onnx")
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def refusal(*arguments, status=1):
+    done = run_calibd(*arguments)
+    assert done.returncode == status, done
+    assert not done.stdout
+    assert not list(Path().glob("out*"))
+    return done.stderr
+
+
+def fitted_samples(daemon, *arguments):
+    """Quantizes on a daemon, and returns how many samples its calibration got."""
+    quantize(*arguments, "--url", daemon.url, *QUICK)
+    return daemon.get("/v1/calibrations").json["items"][0]["samples"]
+
+
+def processes_using(folder):
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if f"TMPDIR={folder}/tmp".encode() in (process / "environ").read_bytes():
+                found.append(process)
+    return found
+
+
+def start_long_run(command, *flags):
+    write_slow_work(Path())
+    arguments = [BINARY, command, "slow.onnx", "slow.npy", "-o", "out.onnx", *flags]
+    return subprocess.Popen(arguments, stderr=subprocess.DEVNULL)
+
+
+def test_a_private_daemon_quantizes_and_is_gone(folder):
+    done = quantize("model.onnx", "data.npz", "--report", "report.json")
+    expected = builders.run(MODEL, DATA)["logits"]
+    assert builders.sqnr_db(expected, builders.run("out.onnx", DATA)["logits"]) > 25
+    report = json.loads(Path("report.json").read_text())
+    assert "2 of 2 quantized" in done.stdout
+    assert f"logits: SQNR {report['check']['sqnr_db']:.1f} dB" in done.stdout
+    assert "\r" not in done.stderr
+    assert not processes_using(folder)
+
+
+def test_all_files_and_folders_are_used(start_daemon):
+    rows = DATA["input"]
+    Path("more/deep").mkdir(parents=True)
+    np.savez("more/data.npz", input=rows[:5])
+    np.save("more/deep/données.npy", rows[5:8])
+    Path("more/.hidden.npy").write_text("litter")
+    Path("lines").write_text("".join(json.dumps({"input": r.tolist()}) + "\n" for r in rows[:2]))
+    daemon = start_daemon()
+    assert fitted_samples(daemon, "model.onnx", "data.npz", "more/", "lines") == 48 + 5 + 3 + 2
+    assert fitted_samples(daemon, "model.onnx", "more") == 8
+    assert (
+        fitted_samples(daemon, "model.onnx", "data.npz", "more", "--fit", '{"num_samples":9}') == 9
+    )
+
+
+def test_arrays_of_the_same_samples_and_loose_images(start_daemon):
+    daemon = start_daemon()
+    onnx.save(builders.transformer(), "text.onnx")
+    for name, array in builders.samples(builders.transformer(), 6).items():
+        np.save(name, array)
+    assert fitted_samples(daemon, "text.onnx", "input_ids.npy", "attention_mask.npy") == 6
+
+    onnx.save(builders.conv_net(), "vision.onnx")
+    for name, colour in (("a.png", "red"), ("b.JPG", "teal")):
+        Image.new("RGB", (40, 30), colour).save(name)
+    Path("fit.json").write_text('{"preprocess": {"resize": 16, "crop": 16}}')
+    assert fitted_samples(daemon, "vision.onnx", "a.png", "b.JPG", "--fit", "@fit.json") == 2
+
+
+def test_external_data_and_model_folders(daemon):
+    quantize("model.onnx", "data.npz", "--url", daemon.url, *QUICK)
+    expected = builders.run("out.onnx", DATA)["logits"]
+    Path("export/onnx").mkdir(parents=True)
+    external = {"save_as_external_data": True, "size_threshold": 0, "location": "weights.bin"}
+    onnx.save(builders.dense_net(), "export/onnx/net.onnx", **external)
+    for model in ("export/onnx/net.onnx", "export"):
+        quantize(model, "data.npz", "--url", daemon.url, *QUICK)
+        np.testing.assert_array_equal(builders.run("out.onnx", DATA)["logits"], expected)
+
+    os.remove("out.onnx")
+    onnx.save(MODEL, "export/other.onnx")
+    assert "onnx/net.onnx, other.onnx" in refusal("quantize", "export", "data.npz", "-o", "out")
+    Path("two.zip").write_bytes(
+        builders.archive({"a b.onnx": MODEL.SerializeToString(), "c.onnx": b""})
+    )
+    quantize("two.zip", "data.npz", "--file-name", "a b.onnx", "--url", daemon.url, *QUICK)
+
+
+def test_recipes_without_data_and_with_paths_for_data_sets():
+    quantize("model.onnx", "--recipe", '{"activations": {"dtype": "float"}}')
+    assert "DequantizeLinear" in {node.op_type for node in onnx.load("out.onnx").graph.node}
+    budget = {"accuracy": {"dataset": "data.npz", "metric": "top1", "max_drop": 0}}
+    quantize("model.onnx", "data.npz", "--recipe", json.dumps(budget))
+    answers = [builders.run(m, DATA)["logits"].argmax(1) for m in (MODEL, "out.onnx")]
+    np.testing.assert_array_equal(*answers)
+
+
+def test_warnings_about_the_data_are_shown(daemon):
+    np.savez("extra.npz", **DATA, caption=np.arange(48))
+    assert "caption" in quantize("model.onnx", "extra.npz", "--url", daemon.url, *QUICK).stderr
+
+
+@pytest.mark.parametrize("command", ["quantize", "fit"])
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        ("model.onnx data.npz", 2, "-o OUT is missing"),
+        ("model.onnx data.npz -o out --speed 3", 2, "--speed"),
+        ("model.onnx data.npz -o model.onnx", 2, "would be lost"),
+        ("model.onnx data.npz -o tmp", 2, "folder"),
+        ("model.onnx data.npz -o nowhere/out", 1, "nowhere"),
+        ("model.onnx data.npz missing.npz -o out", 1, "missing.npz"),
+        ("model.onnx data.npz notes.txt -o out", 1, "notes.txt"),
+        ("model.onnx wrong.npy -o out", 1, "shape"),
+        ("notes.txt data.npz -o out", 1, "ONNX"),
+        ("model.onnx data.npz -o out --fit {", 1, "--fit"),
+        ('model.onnx data.npz -o out --fit {"batchsize":2}', 1, "batch_size"),
+    ],
+)
+def test_failures_name_their_cause_and_write_nothing(command, arguments, status, cause):
+    Path("notes.txt").write_text("remember the milk")
+    np.save("wrong.npy", np.zeros((4, 7), np.float32))
+    assert cause in refusal(command, *arguments.split(), status=status)
+
+
+def test_a_failed_job_keeps_an_earlier_output(daemon):
+    Path("kept.onnx").write_text("earlier")
+    flags = ("--url", daemon.url, "--recipe", '{"only_scope": {"names": ["gem1"]}}')
+    assert "gem1" in refusal("quantize", "model.onnx", "data.npz", "-o", "kept.onnx", *flags)
+    assert Path("kept.onnx").read_text() == "earlier"
+
+
+def test_an_absent_daemon_is_named():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        assert url in refusal("quantize", "model.onnx", "data.npz", "-o", "out", "--url", url)
+
+
+def test_tokens(start_daemon, monkeypatch):
+    secret = "0123456789abcdef0123456789abcdef"
+    daemon = start_daemon(env={"CALIBD_TOKENS": f"me:{secret}"})
+    arguments = ("model.onnx", "data.npz", "--url", daemon.url, *QUICK)
+    assert "CALIBD_TOKEN" in refusal("quantize", *arguments, "-o", "out")
+    Path("token").write_text(secret + "\n")
+    quantize(*arguments, "--token-file", "token")
+    monkeypatch.setenv("CALIBD_TOKEN", secret)
+    quantize(*arguments)
+
+
+def test_a_terminal_gets_a_progress_bar():
+    ours, theirs = pty.openpty()
+    arguments = [BINARY, "quantize", "model.onnx", "data.npz", "-o", "out.onnx", *QUICK]
+    shown = b""
+    with subprocess.Popen(arguments, stdout=theirs, stderr=theirs), suppress(OSError):
+        os.close(theirs)
+        while chunk := os.read(ours, 4096):
+            shown += chunk
+    os.close(ours)
+    assert b"##] 100%" in shown
+    assert b"\r\x1b[KWrote out.onnx" in shown
+
+
+@pytest.mark.parametrize("command", ["quantize", "fit"])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_outlives_the_command(folder, command, how):
+    process = start_long_run(command)
+    try:
+        # The command, the keeper, and the engine or else the daemon and a worker.
+        wait_until(lambda: len(processes_using(folder)) >= 3 + (command == "quantize"), "the work")
+    finally:
+        process.send_signal(how)
+    assert process.wait(PATIENCE_SECONDS) == -how
+    wait_until(lambda: not processes_using(folder) and not os.listdir("tmp"), "the clean-up")
+    assert not Path("out.onnx").exists()
+
+
+def test_an_interrupt_cancels_the_job(start_daemon):
+    daemon = start_daemon()
+    process = start_long_run("quantize", "--url", daemon.url)
+    try:
+        wait_until(lambda: daemon.get("/v1/calibrations").json["items"], "the job")
+    finally:
+        process.send_signal(signal.SIGINT)
+    process.wait(PATIENCE_SECONDS)
+    assert [job["state"] for job in daemon.get("/v1/jobs").json["items"]] == ["cancelled"]
+
+
+def test_shards_fitted_alone_merge_into_the_ranges_of_one_fit(daemon):
+    merged = daemon.calibrate(MODEL)
+    for index, rows in enumerate(np.split(DATA["input"], 3)):
+        np.save("shard.npy", rows)
+        done = run_calibd("fit", "model.onnx", "shard.npy", "-o", "out", "--threads", index + 1)
+        assert "16 samples" in done.stdout, done.stderr
+        daemon.post(f"/v1/calibrations/{merged}/statistics", data=Path("out")).expect(200)
+    whole = daemon.calibrate(MODEL, DATA)
+    for method in ("minmax", "ema", "percentile", "mse"):
+        assert (
+            daemon.ranges(merged, method=method)["ranges"]
+            == daemon.ranges(whole, method=method)["ranges"]
+        )
