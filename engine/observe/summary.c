@@ -42,12 +42,12 @@ static json_t *drift_json(const cal_drift *drift)
     return json_pack("{so so}", "typical", cal_json_number(drift->typical), "worst", worst);
 }
 
-/* Names an input rather than its consequences, if one drifts about as far. The drift must be
+/* Names an input rather than its consequences, if one drifts far too. The drift must be
  * positive. The caller frees the text. */
 static char *explain(const cal_drift *drift)
 {
     const cal_tensor_drift *item = drift->worst;
-    while (item->drift < drift->score / 2 && item + 1 < drift->worst + drift->worst_count)
+    while (item->drift < fmin(drift->score, 1) && item + 1 < drift->worst + drift->worst_count)
         item++;
     return cal_format("'%.300s' spans [%g, %g] in this data and spanned [%g, %g] before",
                       item->name, item->fit.low, item->fit.high, item->before.low,
