@@ -20,8 +20,16 @@ typedef struct {
     json_t *entry;
 } finding;
 
+/* A Sum of one input is how the rewriter keeps the runtime from fusing across a tensor. */
+static bool is_fence(const cal_op *op)
+{
+    return op && cal_node_is(op->node, "Sum") && op->node->n_input == 1;
+}
+
 static const cal_op *made_by(const cal_value *value, const char *op_type)
 {
+    while (value && is_fence(value->producer))
+        value = value->producer->inputs[0];
     bool made = value && value->producer && cal_equal(value->producer->node->op_type, op_type);
     return made ? value->producer : NULL;
 }
@@ -85,6 +93,8 @@ static const char *copy_rounding(const graft *site, const cal_op *dequantize, co
 static const cal_op *rounding_after(const cal_op *layer)
 {
     const cal_op *quantize = cal_value_sole_reader(layer->outputs[0]);
+    if (is_fence(quantize))
+        quantize = cal_value_sole_reader(quantize->outputs[0]);
     if (!quantize || !cal_equal(quantize->node->op_type, "QuantizeLinear") || !quantize->outputs[0])
         return NULL;
     CAL_EACH (use, quantize->outputs[0]->uses, quantize->outputs[0]->use_count)
@@ -119,7 +129,8 @@ static cal_status try_layer(const cal_sensitivity_request *request, const cal_mo
     const cal_op *twin = cal_index_find(index, found->twin->output[0])->producer;
     graft_layer(&(graft){model, twin->graph}, twin->node, found->layer);
     CAL_SCOPED(cal_verdict) verdict = {0};
-    CAL_TRY(cal_judge_score(request->judge, model, CAL_OPTIMIZE_BASIC, 0, &verdict, err));
+    /* Even its basic optimisations make the runtime quantize what stands beside a graft. */
+    CAL_TRY(cal_judge_score(request->judge, model, CAL_OPTIMIZE_NONE, 0, &verdict, err));
     found->noise = verdict.noise;
     found->entry = json_pack("{so so}", "node", cal_json_text(found->twin->name), "type",
                              cal_json_text(found->twin->op_type));
