@@ -166,6 +166,8 @@ static cal_status replay(cal_api *api, cal_call *call, json_t *calibration, cons
     CAL_TRY(cal_resource_find(api, "calibration", source_id, &source, err));
     CAL_TRY(cal_calibration_require_fits(api, source, err));
     CAL_TRY(cal_queue_require_room(api, err));
+    if (!json_object_get(call->body, "max_batches"))
+        json_object_set(calibration, "max_batches", json_object_get(source, "max_batches"));
     json_auto_t *jobs = json_array();
     json_auto_t *warnings = json_array();
     const json_t *fits = cal_calibration_fits(api, source_id);
@@ -177,6 +179,7 @@ static cal_status replay(cal_api *api, cal_call *call, json_t *calibration, cons
                      cal_id_of(fit));
             continue;
         }
+        json_object_del(json_object_get(fit, "options"), "max_drift"); /* it was let in once */
         cal_job job = cal_job_new(api, "partial_fit", call->caller);
         cal_partial_fit_submit(&job, calibration, dataset, json_object_get(fit, "options"));
         json_array_append_new(jobs, json_string(job.id));

@@ -11,7 +11,7 @@ typedef enum {
     CAL_BODY_FORM,      /* multipart: sealed files, and the JSON fields `recipe` and `fit` */
 } cal_body_kind;
 
-/* Each lane runs one short task at a time, beside the jobs. */
+/* Short tasks run beside the jobs, and queue only behind others in their lane. */
 typedef enum { CAL_LANE_STATISTICS, CAL_LANE_UPLOADS, CAL_LANE_COUNT } cal_lane;
 
 typedef cal_status cal_handler(cal_api *api, cal_call *call, cal_error *err);

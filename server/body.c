@@ -151,7 +151,7 @@ cal_status cal_body_create(cal_body_kind kind, const char *content_type, int64_t
         cal_multipart_sink sink = {begin_part, add_to_part, end_part, body};
         body->json = json_object();
         CAL_TRY(cal_multipart_create(content_type, sink, &body->form, err));
-    } else if (content_type && strncasecmp(content_type, "multipart/form-data", 19) == 0) {
+    } else if (content_type && strcasestr(content_type, "boundary=")) {
         return cal_fail(err, CAL_MALFORMED, "invalid_header",
                         "this route takes the bare %s, not a form; use curl --data-binary @FILE",
                         kind == CAL_BODY_JSON ? "JSON" : "file");

@@ -1,6 +1,6 @@
 #include "server/pool.h"
 
-#include "engine/base/json.h"
+#include "api/resource.h"
 #include "engine/base/text.h"
 #include "server/background.h"
 #include "server/child.h"
@@ -29,7 +29,6 @@ struct cal_pool {
     cal_api *api;
     uv_timer_t timer;
     LIST_HEAD(, worker) workers;
-    uint64_t started_tasks;
 };
 
 struct cal_work {
@@ -276,8 +275,7 @@ cal_work *cal_work_start(cal_pool *pool, cal_order order)
     *work = (cal_work){
         .pool = pool,
         .order = order,
-        .scratch =
-            cal_format("%s/scratch/%" PRIu64, cal_store_folder(store), ++pool->started_tasks),
+        .scratch = cal_format("%s/scratch/%s", cal_store_folder(store), cal_id_random("task").text),
         .outcome.task = order.task,
         .sealing.data = work,
     };

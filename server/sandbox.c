@@ -51,7 +51,11 @@ static void confine_files(const char *data_folder)
     const uint64_t all = (1ULL << (12 + CAL_MIN(version, 3))) - 1;
     const uint64_t reading = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR;
     const uint64_t writing = all & ~LANDLOCK_ACCESS_FS_EXECUTE;
-    struct landlock_ruleset_attr attributes = {.handled_access_fs = all};
+    /* Debian 12's header lacks the later fields, which an older kernel takes if they are zero. */
+    enum { SCOPE_SIGNALS = 2, FIRST_VERSION_WITH_SCOPES = 6 };
+    const struct {
+        uint64_t files, network, scopes;
+    } attributes = {all, 0, version >= FIRST_VERSION_WITH_SCOPES ? SCOPE_SIGNALS : 0};
     int ruleset = (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0);
     if (ruleset < 0)
         return;

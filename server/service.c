@@ -9,15 +9,15 @@
 
 #include <unistd.h>
 
-enum { LONGEST_WAIT_SECONDS = 600, THOROUGH_EVERY_MS = 3600 * 1000 };
+enum { LANE_WIDTH = 3, LONGEST_WAIT_SECONDS = 600, THOROUGH_EVERY_MS = 3600 * 1000 };
 
 typedef TAILQ_HEAD(, cal_ticket) ticket_list;
 
+/* A lane runs one task at a time, until that has had the head start and so proved not to be short.
+ */
 typedef struct {
-    cal_service *service;
-    ticket_list queued;
-    cal_ticket *current; /* or NULL */
-    cal_work *work;
+    ticket_list queued, running; /* the newest running ticket is the first */
+    int running_count;
 } lane;
 
 struct cal_service {
@@ -85,33 +85,57 @@ static void release_waiters(cal_service *service, const json_t *ended)
         uv_timer_start(&service->wait_timer, wake_up, soonest - now, 0);
 }
 
+static lane *lane_of(cal_service *service, const cal_ticket *ticket)
+{
+    return &service->lanes[ticket->call.route->lane];
+}
+
+static bool has_room(cal_service *service, const lane *self)
+{
+    const cal_ticket *newest = TAILQ_FIRST(&self->running);
+    return !newest ||
+           (self->running_count < LANE_WIDTH && uv_now(&service->loop) >= newest->deadline_ms);
+}
+
 static void task_done(void *user, const cal_outcome *outcome)
 {
-    lane *self = user;
-    cal_ticket *ticket = CAL_TAKE(self->current);
-    cal_api_finish(&self->service->api, &ticket->call, outcome);
+    cal_ticket *ticket = user;
+    cal_service *service = ticket->service;
+    lane *self = lane_of(service, ticket);
+    TAILQ_REMOVE(&self->running, ticket, link);
+    self->running_count--;
+    cal_api_finish(&service->api, &ticket->call, outcome);
     if (ticket->call.reply.status)
-        settle(self->service, ticket);
+        settle(service, ticket);
     else
         TAILQ_INSERT_HEAD(&self->queued, ticket, link);
+}
+
+static void start_task(cal_service *service, cal_ticket *ticket)
+{
+    lane *self = lane_of(service, ticket);
+    cal_order order = {
+        CAL_TAKE(ticket->call.task), ticket->request_id, false, NULL, task_done, ticket};
+    ticket->service = service;
+    ticket->deadline_ms =
+        uv_now(&service->loop) + (uint64_t)(service->config->head_start_seconds * 1000);
+    ticket->work = cal_work_start(service->pool, order);
+    TAILQ_INSERT_HEAD(&self->running, ticket, link);
+    self->running_count++;
 }
 
 /* A call that has to queue is handled again at its turn, so that its task is never stale. Handling
  * it at once as well answers all that needs no worker. */
 static void handle_call(cal_service *service, cal_ticket *ticket, bool its_turn)
 {
-    cal_call *call = &ticket->call;
-    lane *self = &service->lanes[call->route->lane];
-    cal_api_handle(&service->api, call);
-    if (!call->task) {
+    lane *self = lane_of(service, ticket);
+    cal_api_handle(&service->api, &ticket->call);
+    if (!ticket->call.task)
         settle(service, ticket);
-    } else if (its_turn || (!self->current && TAILQ_EMPTY(&self->queued))) {
-        cal_order order = {CAL_TAKE(call->task), ticket->request_id, false, NULL, task_done, self};
-        self->current = ticket;
-        self->work = cal_work_start(service->pool, order);
-    } else {
+    else if (its_turn || (TAILQ_EMPTY(&self->queued) && has_room(service, self)))
+        start_task(service, ticket);
+    else
         TAILQ_INSERT_TAIL(&self->queued, ticket, link);
-    }
 }
 
 static void close_descriptor(void *fd)
@@ -132,7 +156,7 @@ static void catch_up(uv_prepare_t *handle)
 {
     cal_service *service = handle->data;
     CAL_EACH (each, service->lanes, CAL_LANE_COUNT) {
-        while (!each->current && !TAILQ_EMPTY(&each->queued)) {
+        while (!TAILQ_EMPTY(&each->queued) && has_room(service, each)) {
             cal_ticket *ticket = TAILQ_FIRST(&each->queued);
             TAILQ_REMOVE(&each->queued, ticket, link);
             handle_call(service, ticket, true);
@@ -156,10 +180,10 @@ static void close_lane(lane *self)
 {
     static const cal_error stopping = {CAL_BUSY, "shutting_down",
                                        "the daemon is shutting down; send this again later"};
-    if (self->current) {
-        cal_work_cancel(self->work);
-        TAILQ_INSERT_HEAD(&self->queued, self->current, link);
-    }
+    for (cal_ticket *ticket = TAILQ_FIRST(&self->running); ticket;
+         ticket = TAILQ_NEXT(ticket, link))
+        cal_work_cancel(ticket->work);
+    TAILQ_CONCAT(&self->queued, &self->running, link);
     for (cal_ticket *ticket; (ticket = TAILQ_FIRST(&self->queued));) {
         TAILQ_REMOVE(&self->queued, ticket, link);
         cal_reply_problem(&ticket->call.reply, &stopping);
@@ -233,7 +257,7 @@ cal_status cal_service_start(const cal_config *config, cal_store *store, cal_met
                              .ended = json_object()};
     TAILQ_INIT(&service->waiters);
     CAL_EACH (each, service->lanes, CAL_LANE_COUNT) {
-        each->service = service;
+        TAILQ_INIT(&each->running);
         TAILQ_INIT(&each->queued);
     }
     open_handles(service);

@@ -18,7 +18,9 @@ typedef struct cal_ticket {
 
     /* The service's own. */
     TAILQ_ENTRY(cal_ticket) link;
-    uint64_t deadline_ms;
+    cal_service *service;
+    struct cal_work *work;
+    uint64_t deadline_ms; /* of its wait, or of its task's head start */
 } cal_ticket;
 
 /* Borrows its arguments, and uses the store alone until it has stopped. */

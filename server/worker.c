@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <libgen.h>
 #include <malloc.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -116,9 +117,10 @@ int cal_worker_command(int argc, char **argv)
     defer_to_daemon();
     if (argc == 2)
         cal_sandbox_enter(argv[1]);
-    /* Last, since a change of credentials clears it. If the daemon is already dead, the next read
-     * or write says so. */
+    /* Last, since a change of credentials clears it. The daemon may have died before now. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (poll(&(struct pollfd){.fd = CAL_WORKER_FD}, 1, 0) > 0)
+        return EXIT_FAILURE;
 
     cal_task_cache cache = {0};
     cal_frames frames = {0};

@@ -131,6 +131,8 @@ cal_status cal_store_open(const char *folder, cal_store **out, cal_error *err)
     CAL_TRY(cal_store_create(folder, &store, err));
     CAL_TRY(lock_folder(store, err));
     CAL_TRY(refuse_foreign_folder(store, err));
+    if (cal_store_free_bytes(store) < RESERVE_BYTES) /* opening takes some room too */
+        cal_store_set_reserve(store, false);
     CAL_TRY(open_database(store, err));
     CAL_TRY(lay_out_folder(store, err));
     cal_store_set_reserve(store, true);
