@@ -1,5 +1,7 @@
 """Starts the real daemon on loopback and talks to it with the curl binary."""
 
+import contextlib
+import http.client
 import io
 import json
 import os
@@ -218,6 +220,11 @@ class Daemon:
                 raise ConnectionError(done.stderr.decode())
             status, fields = _parse_head(head.read_bytes().decode("latin-1"))
         return Response(status, fields, b"" if method == "HEAD" else done.stdout)
+
+    def connect(self):
+        """A connection to use in a `with`, for what curl cannot do."""
+        address = self.url.removeprefix("http://")
+        return contextlib.closing(http.client.HTTPConnection(address, timeout=PATIENCE_SECONDS))
 
     def get(self, path, **options):
         return self.request("GET", path, **options)

@@ -1,0 +1,22 @@
+# The long forms of the daemon's robustness tests. `make test` runs a sample of the first two.
+KILLS ?= 200
+SEED ?= 1
+SOAK_SECONDS ?= 600
+FAIL_IO := $(BUILD)/tests/shims/fail_io.so
+PYTEST_LONG = CALIBD_BINARY=$(abspath $(BUILD)/calibd) $(PYTHON) -m pytest -q -s
+
+.PHONY: test-kills test-faults test-soak
+run-tests test-e2e: $(FAIL_IO)
+
+$(FAIL_IO): tests/shims/fail_io.c
+	@mkdir -p $(@D)
+	@$(CC) -D_GNU_SOURCE -std=gnu11 -Wall -Wextra -Werror -O2 -shared -fPIC -o $@ $< -ldl
+
+test-kills: all $(VENV_READY)
+	KILLS=$(KILLS) SEED=$(SEED) $(PYTEST_LONG) tests/e2e/test_kills.py
+
+test-faults: all $(FAIL_IO) $(VENV_READY)
+	FAULTS=all $(PYTEST_LONG) tests/e2e/test_faults.py
+
+test-soak: all $(VENV_READY)
+	SOAK_SECONDS=$(SOAK_SECONDS) $(PYTEST_LONG) tests/stress/test_soak.py
