@@ -9,4 +9,4 @@ test-neon: $(BUILD)/tests/cross/neon
 
 $(BUILD)/tests/cross/neon: $(NEON_SOURCES) $(wildcard engine/kernels/*.h)
 	@mkdir -p $(@D)
-	@$(NEON_CC) -I. -D_GNU_SOURCE $(filter-out $(CFLAGS),$(ALL_CFLAGS)) -O2 -static -o $@ $(NEON_SOURCES)
+	@$(NEON_CC) -I. -D_GNU_SOURCE $(filter-out $(CFLAGS),$(ALL_CFLAGS)) -O2 -static -o $@ $(NEON_SOURCES) -lm

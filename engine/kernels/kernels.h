@@ -51,6 +51,9 @@ typedef struct {
 
     /* Moves one page of counts, which total under 2^32, and returns that total. */
     uint32_t (*drain)(uint32_t *from, uint64_t *into);
+
+    /* Adds `addend`, unless it is NULL, and clamps, in place. NaN stays. */
+    void (*clamp)(float *values, const float *addend, size_t count, float low, float high);
 } cal_kernels;
 
 /* The sets that this CPU can run: the scalar one, faster and faster ones, then NULL. */

@@ -91,6 +91,9 @@ static uint32_t drain(uint32_t *from, uint64_t *into)
     __m512i total = _mm512_setzero_si512();
     for (size_t i = 0; i < CAL_PAGE_BINS; i += LANES) {
         __m512i counts = _mm512_loadu_si512(from + i);
+        /* The pages of small values are nearly empty, and `into` is seldom in cache. */
+        if (!_mm512_test_epi32_mask(counts, counts))
+            continue;
         total = _mm512_add_epi32(total, counts);
         add_widened(into + i, _mm512_castsi512_si256(counts));
         add_widened(into + i + LANES / 2, _mm512_extracti64x4_epi64(counts, 1));
@@ -99,6 +102,6 @@ static uint32_t drain(uint32_t *from, uint64_t *into)
     return (uint32_t)_mm512_reduce_add_epi32(total);
 }
 
-const cal_kernels cal_kernels_avx512 = {"avx512", run, columns, drain};
+const cal_kernels cal_kernels_avx512 = {"avx512", run, columns, drain, clamp};
 
 #endif

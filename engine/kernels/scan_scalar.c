@@ -69,4 +69,4 @@ static uint32_t drain(uint32_t *from, uint64_t *into)
     return total;
 }
 
-const cal_kernels cal_kernels_scalar = {"scalar", run, columns, drain};
+const cal_kernels cal_kernels_scalar = {"scalar", run, columns, drain, clamp};

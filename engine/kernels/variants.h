@@ -79,6 +79,32 @@ static inline cal_moment_arrays arrays_from(cal_moment_arrays arrays, size_t col
     return (cal_moment_arrays){arrays.min + column, arrays.max + column, arrays.sum + column};
 }
 
+static inline float clamped(float value, float low, float high)
+{
+    value = value < low ? low : value;
+    return value > high ? high : value;
+}
+
+/* Simple enough for the compiler to vectorise, with each file's own instructions. */
+static inline void clamp(float *restrict values, const float *restrict addend, size_t count,
+                         float low, float high)
+{
+    size_t whole = count - count % CAL_SUM_LANES;
+    for (size_t i = 0; i < whole; i += CAL_SUM_LANES) {
+        prefetch_ahead(values + i);
+        if (addend) {
+            prefetch_ahead(addend + i);
+            for (size_t lane = 0; lane < CAL_SUM_LANES; lane++)
+                values[i + lane] = clamped(values[i + lane] + addend[i + lane], low, high);
+        } else {
+            for (size_t lane = 0; lane < CAL_SUM_LANES; lane++)
+                values[i + lane] = clamped(values[i + lane], low, high);
+        }
+    }
+    for (size_t i = whole; i < count; i++)
+        values[i] = clamped(addend ? values[i] + addend[i] : values[i], low, high);
+}
+
 /* The running moments of `run`. */
 typedef struct {
     float min[CAL_SUM_LANES], max[CAL_SUM_LANES], sum[CAL_SUM_LANES];

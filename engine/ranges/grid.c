@@ -126,10 +126,26 @@ size_t cal_qtype_packed_bytes(const cal_qtype *type, size_t count)
     return (count * (size_t)type->bits + 7) / 8;
 }
 
+/* Nearly every weight goes this way. Blocks of a fixed size let the compiler vectorise. */
+static void pack_bytes(const float *restrict levels, size_t count, uint8_t *restrict bytes)
+{
+    enum { BLOCK = 16 };
+    size_t whole = count - count % BLOCK;
+    for (size_t i = 0; i < whole; i += BLOCK)
+        for (size_t j = 0; j < BLOCK; j++)
+            bytes[i + j] = (uint8_t)(int32_t)levels[i + j];
+    for (size_t i = whole; i < count; i++)
+        bytes[i] = (uint8_t)(int32_t)levels[i];
+}
+
 void cal_qtype_pack(const cal_qtype *type, const float *levels, size_t count, void *out)
 {
     uint8_t *bytes = out;
     size_t bits = (size_t)type->bits;
+    if (bits == 8 && !type->is_float) {
+        pack_bytes(levels, count, out);
+        return;
+    }
     if (bits < 8)
         memset(out, 0, cal_qtype_packed_bytes(type, count));
     for (size_t i = 0; i < count; i++) {

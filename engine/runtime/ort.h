@@ -40,6 +40,12 @@ cal_status cal_ort_start(cal_error *err);
 
 extern const OrtCustomOp cal_tap_operator, cal_probe_operator;
 
+const OrtCustomOp *cal_finish_operator(void); /* for start-up alone: it is not thread-safe */
+
+/* Views of an operator's input, and of its first output once that holds the first input. */
+OrtStatus *cal_operator_input(const OrtKernelContext *context, size_t index, cal_tensor *out);
+OrtStatus *cal_operator_pass_on(OrtKernelContext *context, cal_tensor *out);
+
 /* Sets where taps deliver on this thread. */
 void cal_tap_set_sink(const void *sink);
 

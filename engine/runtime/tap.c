@@ -29,23 +29,33 @@ static OrtStatus *create_kernel(const OrtCustomOp *op, const OrtApi *ort, const 
     return NULL;
 }
 
-static OrtStatus *compute(void *kernel, OrtKernelContext *context)
+OrtStatus *cal_operator_input(const OrtKernelContext *context, size_t index, cal_tensor *out)
+{
+    const OrtValue *input = NULL;
+    ORT_TRY(cal_ort()->KernelContext_GetInput(context, index, &input));
+    return cal_ort_view(input, out);
+}
+
+OrtStatus *cal_operator_pass_on(OrtKernelContext *context, cal_tensor *out)
 {
     const OrtApi *ort = cal_ort();
-    const OrtValue *input = NULL;
+    ORT_TRY(cal_operator_input(context, 0, out));
+    const void *given = out->data;
+    OrtValue *output = NULL;
+    ORT_TRY(ort->KernelContext_GetOutput(context, 0, out->shape.dims, (size_t)out->shape.rank,
+                                         &output));
+    ORT_TRY(ort->GetTensorMutableData(output, &out->data));
+    if (out->data != given && cal_tensor_bytes(out))
+        memcpy(out->data, given, cal_tensor_bytes(out));
+    return NULL;
+}
+
+static OrtStatus *compute(void *kernel, OrtKernelContext *context)
+{
     cal_tensor tensor = {0};
-    ORT_TRY(ort->KernelContext_GetInput(context, 0, &input));
-    ORT_TRY(cal_ort_view(input, &tensor));
+    ORT_TRY(cal_operator_pass_on(context, &tensor));
     if (current_sink)
         current_sink->receive(current_sink->user, *(size_t *)kernel, &tensor);
-
-    OrtValue *output = NULL;
-    void *passed = NULL;
-    ORT_TRY(ort->KernelContext_GetOutput(context, 0, tensor.shape.dims, (size_t)tensor.shape.rank,
-                                         &output));
-    ORT_TRY(ort->GetTensorMutableData(output, &passed));
-    if (passed != tensor.data && cal_tensor_bytes(&tensor))
-        memcpy(passed, tensor.data, cal_tensor_bytes(&tensor));
     return NULL;
 }
 

@@ -3,11 +3,11 @@
 #include "engine/base/file.h"
 #include "engine/graph/edit.h"
 #include "engine/graph/index.h"
+#include "engine/runtime/finish.h"
 #include "engine/runtime/tap.h"
 
 #include <errno.h>
-
-#define BLOCKED_DOMAIN "com.microsoft.nchwc"
+#include <string.h>
 
 static cal_status insert_taps(cal_model *model, const cal_tap *taps, size_t count, cal_error *err)
 {
@@ -27,8 +27,8 @@ static size_t find_block_size(const cal_model *like)
     CAL_APPEND(probe, graph, input, cal_value_info_create(probe, "in", CAL_F32, &input.shape));
     CAL_APPEND(probe, graph, output, cal_value_info_create(probe, "out", CAL_F32, NULL));
     cal_graph_add_node(probe, graph, "ReorderInput", CAL_NAMES("in"), "out")->domain =
-        BLOCKED_DOMAIN;
-    cal_model_import(probe, BLOCKED_DOMAIN, 1);
+        CAL_BLOCKED_DOMAIN;
+    cal_model_import(probe, CAL_BLOCKED_DOMAIN, 1);
 
     cal_error ignored;
     CAL_OWNED(cal_session) session = NULL;
@@ -77,13 +77,11 @@ static cal_status save_optimized(const cal_model *model, const cal_tap *taps, si
     return status;
 }
 
-/* Drops the outputs that were added, which come last. */
-static cal_status restore_outputs(cal_graph *graph, const cal_graph *original, cal_error *err)
+static cal_status check_outputs(const cal_graph *graph, const cal_graph *original, cal_error *err)
 {
     for (size_t i = 0; i < original->n_output; i++)
         if (i >= graph->n_output || !cal_equal(graph->output[i]->name, original->output[i]->name))
             return cal_fail(err, CAL_INTERNAL, "internal_error", "the runtime moved an output");
-    graph->n_output = original->n_output;
     return CAL_OK;
 }
 
@@ -91,7 +89,7 @@ static void move_ahead_of_conversion(cal_tap *tap, const cal_index *index, size_
 {
     const cal_value *value = cal_index_find(index, tap->name);
     const cal_node *node = value && value->producer ? value->producer->node : NULL;
-    if (!tap->may_be_blocked || !node || !cal_equal(node->domain, BLOCKED_DOMAIN) ||
+    if (!tap->may_be_blocked || !node || !cal_equal(node->domain, CAL_BLOCKED_DOMAIN) ||
         !cal_equal(node->op_type, "ReorderOutput") || cal_attr_int(node, "channels_last", 0) ||
         cal_attr_int(node, "channels", 0) <= 0)
         return;
@@ -100,20 +98,39 @@ static void move_ahead_of_conversion(cal_tap *tap, const cal_index *index, size_
     tap->channels = (size_t)cal_attr_int(node, "channels", 0);
 }
 
+/* Trades the outputs that were added, which follow the model's own, for taps. */
+static cal_status rewrite(cal_model *optimized, size_t own_outputs, cal_tap *taps, size_t count,
+                          size_t block, cal_error *err)
+{
+    cal_graph *graph = optimized->proto->graph;
+    CAL_OWNED(cal_index) index = cal_index_create(optimized);
+    CAL_SCOPED(cal_map) tapped = {0};
+    /* As outputs, the tapped tensors survive the removal of the conversions that nothing reads. */
+    graph->n_output = own_outputs;
+    for (size_t i = 0; i < count; i++) {
+        move_ahead_of_conversion(&taps[i], index, block);
+        cal_map_put(&tapped, taps[i].name, NULL);
+        CAL_APPEND(optimized, graph, output,
+                   cal_value_info_create(optimized, taps[i].name, CAL_F32, NULL));
+    }
+    cal_model_tidy(optimized);
+    graph->n_output = own_outputs;
+    /* Of two taps on one tensor only one is inline, and the other might see it overwritten. */
+    if (tapped.count == count)
+        cal_finishers_insert(optimized, &tapped);
+    return insert_taps(optimized, taps, count, err);
+}
+
 static cal_status create_blocked(const cal_model *model, cal_tap *taps, size_t count, size_t block,
                                  const char *path, cal_session **out, cal_error *err)
 {
     CAL_TRY(save_optimized(model, taps, count, path, err));
     CAL_OWNED(cal_model) optimized = NULL;
     CAL_TRY(cal_model_load(path, true, &CAL_DEFAULT_LIMITS, &optimized, err));
-    CAL_TRY(restore_outputs(optimized->proto->graph, model->proto->graph, err));
-    CAL_OWNED(cal_index) index = cal_index_create(optimized);
+    CAL_TRY(check_outputs(optimized->proto->graph, model->proto->graph, err));
     CAL_AUTO cal_tap *moved = cal_alloc(count + 1, sizeof *moved);
-    for (size_t i = 0; i < count; i++) {
-        moved[i] = taps[i];
-        move_ahead_of_conversion(&moved[i], index, block);
-    }
-    CAL_TRY(insert_taps(optimized, moved, count, err));
+    memcpy(moved, taps, count * sizeof *taps);
+    CAL_TRY(rewrite(optimized, model->proto->graph->n_output, moved, count, block, err));
     /* The session outlives `optimized`: the runtime copies or maps weights for itself. */
     cal_session_options options = {.optimization = CAL_OPTIMIZE_DONE};
     CAL_TRY(cal_session_create(optimized, &options, out, err));

@@ -50,7 +50,7 @@ static bool page_is_empty(const uint32_t *counts)
     return !any;
 }
 
-static void prefetch(const void *start, size_t size_bytes)
+__attribute__((always_inline)) static inline void prefetch(const void *start, size_t size_bytes)
 {
     for (size_t offset = 0; offset < size_bytes; offset += CACHE_LINE_BYTES)
         __builtin_prefetch((const char *)start + offset);
@@ -63,6 +63,8 @@ static void drain_page(scan *s, size_t page)
     cal_histogram *histogram = &s->tensor->histogram;
     if (!histogram->pages[page] && page_is_empty(from))
         return;
+    if (counter->counted > CAL_PAGE_BINS / 4 && page > 0 && histogram->pages[page - 1])
+        prefetch(histogram->pages[page - 1], CAL_PAGE_BINS * sizeof(uint64_t));
     uint32_t moved = s->collector->kernels->drain(from, cal_histogram_page(histogram, page));
     counter->counted -= moved;
     s->binned += moved;

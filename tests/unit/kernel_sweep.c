@@ -62,16 +62,32 @@ static bool same_totals(const sweep *s)
     return a->counted + a->tail - a->head == b->counted + b->tail - b->head;
 }
 
+static bool clamps_alike(sweep *s, const float *values, size_t count)
+{
+    float *addend = draw_block(s, count), *clamped = draw_block(s, count);
+    bool adds = rand_r(&s->state) % 2, same = true;
+    memcpy(clamped, values, count * sizeof *values);
+    s->kernels->clamp(clamped, adds ? addend : NULL, count, -1, 6);
+    for (size_t i = 0; i < count; i++) {
+        float sum = values[i] + (adds ? addend[i] : 0);
+        same = same && (isnan(sum) ? isnan(clamped[i]) : clamped[i] == fminf(fmaxf(sum, -1), 6));
+    }
+    free(addend);
+    free(clamped);
+    return same;
+}
+
 static bool same_for_run(sweep *s, size_t count, size_t offset)
 {
     float *block = draw_block(s, offset + count);
     const float *values = block + offset;
     cal_moments expected = s->scalar->run(values, count, &s->counters[1]);
     bool same = same_moments(s->kernels->run(values, count, &s->counters[0]), expected) &&
-                same_moments(s->kernels->run(values, count, NULL), expected) && same_totals(s);
+                same_moments(s->kernels->run(values, count, NULL), expected) && same_totals(s) &&
+                clamps_alike(s, values, count);
     free(block);
     if (!same)
-        printf("run differs at length %zu, offset %zu\n", count, offset);
+        printf("run or clamp differs at length %zu, offset %zu\n", count, offset);
     return same;
 }
 

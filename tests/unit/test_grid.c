@@ -113,7 +113,7 @@ static void float8_rounds_to_the_nearest_code(void **state)
 
 static void assert_packed(const char *type, const float *levels, size_t count, const char *expected)
 {
-    uint8_t packed[16];
+    uint8_t packed[32];
     cal_qtype_pack(cal_qtype_named(type), levels, count, packed);
     assert_memory_equal(packed, expected, cal_qtype_packed_bytes(cal_qtype_named(type), count));
 }
@@ -121,6 +121,8 @@ static void assert_packed(const char *type, const float *levels, size_t count, c
 static void integers_pack_as_onnx_stores_them(void **state)
 {
     (void)state;
+    assert_packed("int8", (float[17]){-128, 127, [15] = -1, 5}, 17,
+                  "\x80\x7F\0\0\0\0\0\0\0\0\0\0\0\0\0\xFF\x05");
     assert_packed("int4", (float[]){1, -2, -8}, 3, "\xE1\x08");
     assert_packed("int2", (float[]){1, -2, -1, 0, 1}, 5, "\x39\x01");
     assert_packed("int16", (float[]){-2, 258}, 2, "\xFE\xFF\x02\x01");

@@ -1,0 +1,137 @@
+#include "engine/runtime/finish.h"
+
+#include "engine/graph/edit.h"
+#include "engine/graph/index.h"
+#include "engine/kernels/kernels.h"
+#include "engine/runtime/ort.h"
+
+#include <math.h>
+
+typedef struct {
+    float low, high;
+} bounds;
+
+static OrtStatus *create_kernel(const OrtCustomOp *op, const OrtApi *ort, const OrtKernelInfo *info,
+                                void **kernel)
+{
+    (void)op;
+    CAL_AUTO bounds *limits = cal_alloc(1, sizeof *limits);
+    ORT_TRY(ort->KernelInfoGetAttribute_float(info, "low", &limits->low));
+    ORT_TRY(ort->KernelInfoGetAttribute_float(info, "high", &limits->high));
+    *kernel = CAL_TAKE(limits);
+    return NULL;
+}
+
+static OrtStatus *compute(void *kernel, OrtKernelContext *context)
+{
+    const bounds *limits = kernel;
+    size_t input_count = 0;
+    cal_tensor values = {0}, addend = {0};
+    ORT_TRY(cal_ort()->KernelContext_GetInputCount(context, &input_count));
+    ORT_TRY(cal_operator_pass_on(context, &values));
+    if (input_count > 1) {
+        ORT_TRY(cal_operator_input(context, 1, &addend));
+        if (!cal_shape_equal(&values.shape, &addend.shape))
+            return cal_ort()->CreateStatus(ORT_FAIL,
+                                           "the inputs of a residual Add differ in shape");
+    }
+    cal_kernels_best()->clamp(values.data, addend.data, cal_shape_count(&values.shape), limits->low,
+                              limits->high);
+    return NULL;
+}
+
+static const char *get_name(const OrtCustomOp *op)
+{
+    (void)op;
+    return "Finish";
+}
+
+static size_t two_inputs(const OrtCustomOp *op)
+{
+    (void)op;
+    return 2;
+}
+
+static OrtCustomOpInputOutputCharacteristic second_is_optional(const OrtCustomOp *op, size_t index)
+{
+    (void)op;
+    return index ? INPUT_OUTPUT_OPTIONAL : INPUT_OUTPUT_REQUIRED;
+}
+
+const OrtCustomOp *cal_finish_operator(void)
+{
+    static OrtCustomOp finish;
+    finish = cal_tap_operator;
+    finish.GetName = get_name;
+    finish.GetInputTypeCount = two_inputs;
+    finish.GetInputCharacteristic = second_is_optional;
+    finish.CreateKernelV2 = create_kernel;
+    finish.KernelComputeV2 = compute;
+    return &finish;
+}
+
+static bool is_blocked_conv(const cal_op *op)
+{
+    return op && cal_equal(op->node->domain, CAL_BLOCKED_DOMAIN) &&
+           cal_equal(op->node->op_type, "Conv");
+}
+
+static void make_finisher(cal_model *model, cal_node *node, bounds limits)
+{
+    node->op_type = "Finish";
+    node->domain = CAL_DOMAIN;
+    cal_attr_set_float(model, node, "low", limits.low);
+    cal_attr_set_float(model, node, "high", limits.high);
+}
+
+static void take_over_clip(cal_model *model, const cal_op *conv)
+{
+    const Onnx__AttributeProto *ends = cal_attr(conv->node, "activation_params");
+    if (!cal_attr_is_text(conv->node, "activation", "Clip") || !ends || ends->n_floats != 2)
+        return;
+    const char *output = conv->node->output[0];
+    const char *raw = cal_model_fresh_name(model, "%s/unclipped", output);
+    make_finisher(model, cal_graph_add_node(model, conv->graph, "Finish", CAL_NAMES(raw), output),
+                  (bounds){ends->floats[0], ends->floats[1]});
+    cal_node_set_output(model, conv->node, 0, raw);
+    cal_attr_remove(conv->node, "activation");
+    cal_attr_remove(conv->node, "activation_params");
+}
+
+/* A convolution's output has a buffer of its own, which its only reader may write over. The runtime
+ * lets an Add read a blocked tensor directly only if it knows that both shapes are the same. */
+static bool may_overwrite(const cal_value *value)
+{
+    return is_blocked_conv(value->producer) && value->use_count == 1 && !value->is_output;
+}
+
+static void take_over_add(cal_model *model, const cal_op *add, const cal_map *kept)
+{
+    size_t slot = may_overwrite(add->inputs[0]) ? 0 : 1;
+    if (!may_overwrite(add->inputs[slot]))
+        return;
+    cal_node_set_input(model, add->node, 0, add->inputs[slot]->name);
+    cal_node_set_input(model, add->node, 1, add->inputs[1 - slot]->name);
+    const cal_op *next = cal_value_sole_reader(add->outputs[0]);
+    bool rectified = next && next->graph == add->graph && cal_node_is(next->node, "Relu") &&
+                     !cal_map_has(kept, add->outputs[0]->name);
+    make_finisher(model, add->node, (bounds){rectified ? 0 : -INFINITY, INFINITY});
+    if (rectified) {
+        cal_node_set_output(model, add->node, 0, next->node->output[0]);
+        cal_graph_remove_node(next->graph, next->node);
+    }
+}
+
+void cal_finishers_insert(cal_model *model, const cal_map *kept)
+{
+    CAL_OWNED(cal_index) index = cal_index_create(model);
+    CAL_EACH (op, index->ops, index->op_count) {
+        if (op->graph != model->proto->graph)
+            continue;
+        if (is_blocked_conv(op))
+            take_over_clip(model, op);
+        else if (cal_node_is(op->node, "Add"))
+            take_over_add(model, op, kept);
+    }
+    cal_model_import(model, CAL_DOMAIN, 1);
+}
