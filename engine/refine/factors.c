@@ -16,8 +16,11 @@
 
 enum { SAMPLED_ROWS = 64 };
 static const double widest_factor = 256;
-static const double excess_share = 0.12; /* of a channel's reach from its mean */
-static const double least_gain_folded_db = 0.3, least_gain_with_mul_db = 1.5;
+/* The mean excess, as a share of a channel's reach from its mean. A channel that has been quiet may
+ * still wake, so a typical channel's reach is the least that is assumed. */
+static const double excess_share = 0.15;
+/* Neighbouring values are clipped together, and all the same way. */
+static const double clipping_weight = 8;
 
 typedef struct {
     const cal_layer *layer;
@@ -36,7 +39,7 @@ typedef struct {
 
 typedef struct {
     size_t channels;
-    double samples;
+    double samples, typical_reach;
     cal_arena *arena;
     sink *sinks;
     size_t sink_count;
@@ -158,10 +161,12 @@ static cal_status add_source(noise_model *model, const cal_factors_request *requ
     return CAL_OK;
 }
 
-static double clipping_beyond(double extreme, double mean, double limit)
+static double clipping_beyond(const noise_model *model, double extreme, double mean, double limit)
 {
-    double excess = excess_share * (extreme - mean);
-    return excess > 0 && extreme > 0 ? 2 * excess * excess * exp((extreme - limit) / excess) : 0;
+    double excess = excess_share * fmax(extreme - mean, model->typical_reach);
+    return limit > 0 && isfinite(extreme)
+               ? 2 * clipping_weight * excess * excess * exp((extreme - limit) / excess)
+               : 0;
 }
 
 static double activation_noise(const noise_model *model, const member *it, const double *factors)
@@ -175,8 +180,8 @@ static double activation_noise(const noise_model *model, const member *it, const
     for (size_t c = 0; c < model->channels; c++) {
         double step = (high - low) / it->levels * factors[c];
         double mean = cal_tensor_stats_channel_mean(it->stats, c);
-        double clipping = clipping_beyond(highs[c], mean, high * factors[c]) +
-                          clipping_beyond(-lows[c], -mean, -low * factors[c]);
+        double clipping = clipping_beyond(model, highs[c], mean, high * factors[c]) +
+                          clipping_beyond(model, -lows[c], -mean, -low * factors[c]);
         noise += model->influence[c] *
                  (step * step / 12 + clipping / (model->samples + 1) / it->positions);
     }
@@ -277,10 +282,10 @@ static void enter_taming(contest *self, const double *balance)
     double top = 0;
     for (size_t c = 0; c < model->channels; c++)
         top = fmax(top, model->reach[c] / balance[c]);
-    for (int step = 0; step < 12; step++) {
-        double floor = top * pow(2, -0.6 * step);
+    for (int step = 0; step < 9; step++) {
+        double floor = top * pow(2, -0.8 * step);
         for (size_t c = 0; c < model->channels; c++)
-            self->trial[c] = fmax(model->reach[c], floor * balance[c]);
+            self->trial[c] = fmax(fmax(model->reach[c], model->typical_reach), floor * balance[c]);
         enter(self, NAN);
     }
 }
@@ -310,6 +315,12 @@ static void enter_all(contest *self)
     enter(self, NAN);
 }
 
+static int ascending(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
 static cal_status build_model(noise_model *model, const cal_factors_request *request,
                               const cal_site *site, cal_error *err)
 {
@@ -330,6 +341,9 @@ static cal_status build_model(noise_model *model, const cal_factors_request *req
     for (size_t c = 0; c < model->channels; c++) /* all there is, without statistics */
         model->reach[c] = fmax(model->reach[c], sqrt(model->power[c]));
     raise_floor(model->reach, model->channels, 1e-4);
+    double *sorted = cal_arena_copy(model->arena, model->reach, model->channels, sizeof *sorted);
+    qsort(sorted, model->channels, sizeof *sorted, ascending);
+    model->typical_reach = sorted[model->channels / 2];
     raise_floor(model->power, model->channels, 1e-8);
     raise_floor(model->peak, model->channels, 1e-4);
     return CAL_OK;
@@ -351,9 +365,8 @@ cal_status cal_factors_choose(const cal_factors_request *request, const cal_site
     else
         enter_all(&self);
 
-    *out = (cal_factors){NULL, 10 * log10(before / self.least_noise), self.alpha};
-    double needed = site->folds ? least_gain_folded_db : least_gain_with_mul_db;
-    if (!model.sink_count || !isfinite(out->gain_db) || (!dictated && out->gain_db < needed))
+    *out = (cal_factors){NULL, before, self.least_noise, self.alpha, dictated};
+    if (!model.sink_count || !isfinite(before) || !isfinite(self.least_noise))
         return CAL_OK;
     out->values = cal_alloc(model.channels, sizeof *out->values);
     for (size_t c = 0; c < model.channels; c++)

@@ -7,9 +7,10 @@
 #include "engine/refine/sites.h"
 
 typedef struct {
-    float *values;  /* by channel; NULL when none are worth having. The caller frees them. */
-    double gain_db; /* as estimated */
-    double alpha;   /* NAN unless they are SmoothQuant's */
+    float *values; /* by channel; NULL when the site was never reached. The caller frees them. */
+    double noise_before, noise_after; /* estimates, as ratios to the sinks' signal */
+    double alpha;                     /* NAN unless they are SmoothQuant's */
+    bool dictated;                    /* by the recipe's alpha */
 } cal_factors;
 
 typedef struct {

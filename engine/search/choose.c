@@ -4,8 +4,9 @@
 
 #include <math.h>
 
-/* A smaller gain is within what other samples would change. */
-static const double least_gain_db = 0.05;
+/* The judged samples are among those that set the ranges, so they never show the clipping of new
+ * data. A choice that risks more of it has to gain more than the others do. */
+static const double least_gain_db = 0.05, least_risky_gain_db = 0.5;
 
 typedef struct {
     cal_workshop *shop;
@@ -14,7 +15,7 @@ typedef struct {
     size_t done;
 } chooser;
 
-enum { MOST_TRIALS = 6 };
+enum { MOST_TRIALS = 5 };
 
 static void chooser_clear(chooser *self)
 {
@@ -54,14 +55,14 @@ static cal_recipe plain_recipe(const cal_recipe *asked)
 }
 
 /* Keeps the candidate if it is better, and gives its gain. */
-static cal_status attempt(chooser *self, const cal_recipe *candidate, double *gain_db,
-                          cal_error *err)
+static cal_status attempt(chooser *self, const cal_recipe *candidate, double needed_db,
+                          double *gain_db, cal_error *err)
 {
     cal_task_progress(self->shop->task, "trying refinements", ++self->done, MOST_TRIALS);
     CAL_SCOPED(cal_trial) trial = {0};
     CAL_TRY(cal_trial_run(self->shop, self->judge, candidate, 0, &trial, err));
     *gain_db = 10 * log10(cal_trial_noise(&self->best) / cal_trial_noise(&trial));
-    if (*gain_db >= least_gain_db)
+    if (*gain_db >= needed_db)
         cal_trial_swap(&self->best, &trial);
     return CAL_OK;
 }
@@ -83,24 +84,24 @@ static cal_status try_rescaling(chooser *self, cal_error *err)
     CAL_TRY(cal_variant_for(self->shop, &candidate, &variant, err));
     double gain_db = 0;
     if (variant->rescaled)
-        CAL_TRY(attempt(self, &candidate, &gain_db, err));
+        CAL_TRY(attempt(self, &candidate, least_risky_gain_db, &gain_db, err));
     CAL_AUTO char *tried = cal_format("rescaling the %zu sites that promised a gain",
                                       json_array_size(variant->record));
     if (asked->smooth_quant == CAL_OPEN)
-        decide(self, "smooth_quant", json_boolean(gain_db >= least_gain_db), tried, gain_db);
+        decide(self, "smooth_quant", json_boolean(gain_db >= least_risky_gain_db), tried, gain_db);
     if (asked->equalize == CAL_OPEN)
-        decide(self, "equalize", json_boolean(gain_db >= least_gain_db), tried, gain_db);
+        decide(self, "equalize", json_boolean(gain_db >= least_risky_gain_db), tried, gain_db);
     return CAL_OK;
 }
 
 static cal_status try_rounding(chooser *self, cal_error *err)
 {
     cal_recipe candidate = self->best.plan->recipe;
-    candidate.rounding = CAL_ROUNDING_COMPENSATED;
+    candidate.rounding = CAL_ROUNDING_NEAREST;
     double gain_db = 0;
-    CAL_TRY(attempt(self, &candidate, &gain_db, err));
+    CAL_TRY(attempt(self, &candidate, 0, &gain_db, err));
     decide(self, "rounding", json_string(cal_rounding_names[self->best.plan->recipe.rounding]),
-           "compensated rounding", gain_db);
+           "compensated rounding", -gain_db);
     return CAL_OK;
 }
 
@@ -109,7 +110,7 @@ static cal_status try_bias_correction(chooser *self, cal_error *err)
     cal_recipe candidate = self->best.plan->recipe;
     candidate.bias_correction = CAL_BIAS_FAST;
     double gain_db = 0;
-    CAL_TRY(attempt(self, &candidate, &gain_db, err));
+    CAL_TRY(attempt(self, &candidate, least_gain_db, &gain_db, err));
     decide(self, "bias_correction",
            json_string(cal_bias_correction_names[self->best.plan->recipe.bias_correction]),
            "fast correction", gain_db);
@@ -120,19 +121,11 @@ static cal_status try_bias_correction(chooser *self, cal_error *err)
 static cal_status try_methods(chooser *self, cal_error *err)
 {
     cal_recipe candidate = self->best.plan->recipe;
-    candidate.activations.method = CAL_METHOD_MINMAX;
+    candidate.activations.method = CAL_METHOD_AUTO;
     double gain_db = 0;
-    CAL_TRY(attempt(self, &candidate, &gain_db, err));
-    if (gain_db < -0.3) {
-        candidate.activations.method = CAL_METHOD_MSE;
-        CAL_TRY(attempt(self, &candidate, &gain_db, err));
-    }
-    cal_method method = self->best.plan->recipe.activations.method;
-    CAL_AUTO char *tried =
-        cal_format("against the method of least estimated error for each tensor, %s for all",
-                   cal_method_names[candidate.activations.method]);
-    decide(self, "method", json_string(method ? cal_method_names[method] : "per tensor"), tried,
-           gain_db);
+    CAL_TRY(attempt(self, &candidate, least_risky_gain_db, &gain_db, err));
+    decide(self, "method", json_string(gain_db >= least_risky_gain_db ? "per tensor" : "minmax"),
+           "giving each tensor the method of least estimated error, rather than minmax,", gain_db);
     return CAL_OK;
 }
 
@@ -166,6 +159,11 @@ cal_status cal_choose(cal_workshop *shop, cal_judge *judge, cal_trial *out, cal_
     bool deferred = trials && asked->bias_correction == CAL_BIAS_FULL;
     if (deferred)
         start.bias_correction = CAL_BIAS_FAST;
+    /* Rescaling moves error into the weights, so it is judged with their error compensated. */
+    if (trials && asked->rounding == CAL_ROUNDING_AUTO)
+        start.rounding = CAL_ROUNDING_COMPENSATED;
+    if (trials && method_is_open(asked))
+        start.activations.method = CAL_METHOD_MINMAX;
 
     CAL_SCOPED(chooser) self = {.shop = shop, .judge = judge};
     cal_task_progress(shop->task, "quantizing", 0, trials ? MOST_TRIALS : 1);

@@ -145,12 +145,21 @@ static void record_site(const cal_workshop *shop, cal_variant *variant, cal_mode
                           json_pack("{s:o, s:s*, s:i, s:o, s:f, s:o, s:O}", "tensor",
                                     cal_json_text(tensor), "mul", mul, "axis", site->axis, "alpha",
                                     cal_json_number(chosen->alpha), "estimated_gain_db",
-                                    chosen->gain_db, "factors", list, "edits", site->edits));
+                                    10 * log10(chosen->noise_before / chosen->noise_after),
+                                    "factors", list, "edits", site->edits));
     CAL_EACH (member, site->members, site->member_count)
         cal_map_put(&variant->evidence.rescaled, mul ? mul : (*member)->name,
                     divided_extremes(shop, variant->arena, site, *member, factors));
     CAL_EACH (sink, site->sinks, site->sink_count)
         cal_map_put(&variant->factors, (*sink)->op->node->name, factors);
+}
+
+/* A Mul costs time, so it has to take away a part of the whole model's noise. */
+static bool is_worthwhile(const cal_site *site, const cal_factors *factors, double all_noise)
+{
+    double saved = factors->noise_before - factors->noise_after;
+    return factors->values && (factors->dictated || (saved > 0.25 * factors->noise_before &&
+                                                     (site->folds || saved > 0.005 * all_noise)));
 }
 
 static cal_status rescale(cal_workshop *shop, const cal_recipe *wanted, cal_variant *variant,
@@ -174,8 +183,11 @@ static cal_status rescale(cal_workshop *shop, const cal_recipe *wanted, cal_vari
         cal_parallel_for(shop->task->threads, search.sites.count, choose_factors, &search, err));
 
     CAL_OWNED(cal_model) model = cal_model_clone(shop->prepared->model);
+    double all_noise = 0;
+    CAL_EACH (factors, search.factors, search.sites.count)
+        all_noise += factors->values ? factors->noise_after : 0;
     for (size_t i = 0; i < search.sites.count; i++)
-        if (search.factors[i].values)
+        if (is_worthwhile(&search.sites.items[i], &search.factors[i], all_noise))
             record_site(shop, variant, model, &search.sites.items[i], &search.factors[i]);
     if (!json_array_size(variant->record))
         return CAL_OK;

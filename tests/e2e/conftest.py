@@ -4,7 +4,9 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from builders import conv_net, dense_net, samples, transformer  # noqa: E402
 from harness import Daemon  # noqa: E402
+from qdq import Case  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -27,3 +29,19 @@ def start_daemon(tmp_path_factory):
     yield start
     for private in started:
         private.kill()
+
+
+@pytest.fixture(scope="session")
+def convolutional(daemon):
+    return Case(daemon, conv_net(), samples(conv_net(), 48))
+
+
+@pytest.fixture(scope="session")
+def attention(daemon):
+    return Case(daemon, transformer(opset=17), samples(transformer(), 48))
+
+
+@pytest.fixture(scope="session")
+def dense(daemon):
+    model = dense_net(sizes=(64, 64, 10))
+    return Case(daemon, model, samples(model, 128))
