@@ -5,7 +5,9 @@
  *   clipping new data          a channel passes its recorded extreme once in samples + 1, by an
  *                              exponential excess, and is clipped if it has no room left.
  *
- * The last keeps factors from fitting a small calibration set too closely. */
+ * Searched factors are made from the peaks of some samples and scored on the extremes of all. So a
+ * channel that only wakes for some inputs, as in a classifier's last layers, shows up as a wider
+ * range here rather than as clipping in use. */
 #include "engine/refine/factors.h"
 
 #include "engine/plan/quantizer.h"
@@ -46,7 +48,8 @@ typedef struct {
     member *members;
     size_t member_count;
     /* By channel: */
-    double *reach, *power;    /* of the activations */
+    double *extreme; /* of the activations, in all samples */
+    double *reach, *power;    /* of the activations, in some samples */
     double *peak, *influence; /* of the sinks' weights: the largest, and shares of squares */
     double *source_peak;      /* of the sources' rows; NULL unless they have one scale */
     double source_noise;      /* of those rows' rounding, at a step of 1 */
@@ -109,8 +112,10 @@ static cal_status add_sink(noise_model *model, const cal_factors_request *reques
         return CAL_NO_MEMORY;
     double *squares = new_vector(model), signal = 1e-30;
     scan_weights(model, it, matrix, squares);
-    for (size_t k = 0; k < layer->groups * layer->columns; k++)
+    for (size_t k = 0; k < layer->groups * layer->columns; k++) {
         it->powers[k / layer->kernel] += moments->squares[k];
+        model->reach[k / layer->kernel] = fmax(model->reach[k / layer->kernel], moments->peaks[k]);
+    }
     for (size_t c = 0; c < model->channels; c++)
         signal += squares[c] * it->powers[c] / (double)layer->kernel;
     it->share = 1 / signal;
@@ -132,8 +137,7 @@ static void add_member(noise_model *model, const cal_factors_request *request, c
                  cal_grid_most(&grid) - cal_grid_least(&grid), 0};
     it.positions = (double)it.summary.finite / (double)site->channels / model->samples;
     for (size_t c = 0; c < site->channels; c++)
-        model->reach[c] =
-            fmax(model->reach[c], fmaxf(-it.summary.channel_min[c], it.summary.channel_max[c]));
+        model->extreme[c] = fmax(model->extreme[c], fmaxf(-it.summary.channel_min[c], it.summary.channel_max[c]));
     if (request->placement->values[value->id].quantized)
         model->members[model->member_count++] = it;
 }
@@ -266,11 +270,11 @@ static void enter(contest *self, double alpha)
     self->alpha = alpha;
 }
 
-static void enter_smoothing(contest *self, double alpha)
+static void enter_smoothing(contest *self, const double *reach, double alpha)
 {
     const noise_model *model = self->model;
     for (size_t c = 0; c < model->channels; c++)
-        self->trial[c] = pow(model->reach[c], alpha) / pow(model->peak[c], 1 - alpha);
+        self->trial[c] = pow(reach[c], alpha) / pow(model->peak[c], 1 - alpha);
     enter(self, alpha);
 }
 
@@ -294,7 +298,7 @@ static void enter_all(contest *self)
 {
     const noise_model *model = self->model;
     for (int tenths = 3; tenths <= 9; tenths++)
-        enter_smoothing(self, tenths / 10.0);
+        enter_smoothing(self, model->reach, tenths / 10.0);
     double *balance = new_vector(model), *influence = new_vector(model);
     memcpy(influence, model->influence, model->channels * sizeof *influence);
     raise_floor(influence, model->channels, 1e-6);
@@ -328,6 +332,7 @@ static cal_status build_model(noise_model *model, const cal_factors_request *req
     model->samples = stored ? fmax((double)cal_stats_samples(stored), 1) : 1;
     model->sinks = cal_arena_alloc(model->arena, site->sink_count, sizeof(sink));
     model->members = cal_arena_alloc(model->arena, site->member_count, sizeof(member));
+    model->extreme = new_vector(model);
     model->reach = new_vector(model);
     model->power = new_vector(model);
     model->peak = new_vector(model);
@@ -339,7 +344,8 @@ static cal_status build_model(noise_model *model, const cal_factors_request *req
     CAL_EACH (value, site->members, site->member_count)
         add_member(model, request, site, *value);
     for (size_t c = 0; c < model->channels; c++) /* all there is, without statistics */
-        model->reach[c] = fmax(model->reach[c], sqrt(model->power[c]));
+        model->extreme[c] = fmax(model->extreme[c], model->reach[c]);
+    raise_floor(model->extreme, model->channels, 1e-4);
     raise_floor(model->reach, model->channels, 1e-4);
     double *sorted = cal_arena_copy(model->arena, model->reach, model->channels, sizeof *sorted);
     qsort(sorted, model->channels, sizeof *sorted, ascending);
@@ -361,7 +367,7 @@ cal_status cal_factors_choose(const cal_factors_request *request, const cal_site
     double before = total_noise(&model, self.trial);
     bool dictated = !isnan(request->recipe->alpha) && site->axis < 0;
     if (dictated)
-        enter_smoothing(&self, request->recipe->alpha);
+        enter_smoothing(&self, model.extreme, request->recipe->alpha);
     else
         enter_all(&self);
 

@@ -44,6 +44,7 @@ void cal_moment_set_free(cal_moment_set *set)
     CAL_EACH (it, set->sources, set->count) {
         free(it->moments.means);
         free(it->moments.squares);
+        free(it->moments.peaks);
         free(it->moments.products);
     }
     free(set->sources);
@@ -70,6 +71,7 @@ static cal_status open_source(const cal_moment_set *set, source *it, bool produc
     it->width = layer->groups * layer->columns;
     moments->means = cal_alloc(it->width, sizeof(double));
     moments->squares = cal_alloc(it->width, sizeof(double));
+    moments->peaks = cal_alloc(it->width, sizeof(float));
     it->drawn = cal_alloc(set->wave_batches, sizeof *it->drawn);
     it->patches = cal_try_alloc(set->wave_batches * set->quota * it->width, sizeof(float), err);
     if (products)
@@ -128,15 +130,18 @@ static bool is_finite(const float *values, size_t count)
     return finite;
 }
 
-/* Moves a wave's usable patches to the front, and returns how many there are. */
+/* Moves a wave's usable patches to the front, notes their peaks, and returns how many there are. */
 static size_t compact(const cal_moment_set *set, source *it)
 {
     size_t count = 0;
     for (size_t batch = 0; batch < set->wave_batches; batch++) {
         for (size_t nth = 0; nth < it->drawn[batch]; nth++) {
             const float *patch = it->patches + (batch * set->quota + nth) * it->width;
-            if (is_finite(patch, it->width))
-                memmove(it->patches + count++ * it->width, patch, it->width * sizeof *patch);
+            if (!is_finite(patch, it->width))
+                continue;
+            for (size_t k = 0; batch % 2 == 0 && k < it->width; k++)
+                it->moments.peaks[k] = CAL_MAX(it->moments.peaks[k], fabsf(patch[k]));
+            memmove(it->patches + count++ * it->width, patch, it->width * sizeof *patch);
         }
         it->drawn[batch] = 0;
     }

@@ -10,6 +10,7 @@ typedef struct {
     size_t patches;
     size_t block_columns, blocks_per_group;
     double *means, *squares; /* by column: the mean of the values, and of their squares */
+    float *peaks; /* by column: the largest magnitude in every other batch */
     float *products;         /* by block: sums, in the lower triangle; NULL if not collected */
 } cal_patch_moments;
 

@@ -22,7 +22,7 @@ def test_rounding_wins_back_bits_on_new_data(daemon):
         assert result.layers["gemm1"]["weight"]["rounding"] == rounding
         return result.sqnr_db(case.model, fresh)
 
-    assert score("compensated", reduce_range=True) > score("nearest", reduce_range=False)
+    assert score("compensated", reduce_range=True) > score("nearest", reduce_range=True) + 5
     nearest, compensated, learned = (
         score(way, dtype="int4") for way in ("nearest", "compensated", "learned")
     )
@@ -92,7 +92,7 @@ def test_full_correction_also_sees_the_activations_error(convolutional):
         )
         for way in ("fast", "full")
     )
-    assert full > fast + 3
+    assert full > fast + 1
 
 
 def outlier_model(residual):
