@@ -1,6 +1,6 @@
 // A tensor's histogram on a logarithmic scale, above the range that each method would choose.
 
-const CHART = { left: 92, right: 130, top: 8, height: 150, rowHeight: 17 };
+const CHART = { left: 104, right: 130, top: 8, height: 150, rowHeight: 17 };
 
 function roundTicks(low, high) {
   const power = 10 ** Math.floor(Math.log10((high - low) / 6));

@@ -95,7 +95,7 @@ function drawLosses(job, sensitivity) {
     ...layers.map((layer) => {
       const bar = html("div", { className: "bar" });
       bar.style.width = percent(noise(layer));
-      return row(layer.name, html("td", {}, bar), html("td", {}, decibels(layer.sqnr_db)));
+      return row(layer.node, html("td", {}, bar), html("td", {}, decibels(layer.sqnr_db)));
     }),
   );
   $("losses").hidden = false;

@@ -9,6 +9,7 @@ from typing import Any
 
 import onnxscript.optimizer
 import torch
+from onnxscript import ir
 
 from calibd._client import Calibration, Client
 from calibd._errors import Json
@@ -33,6 +34,27 @@ def _layer_of(node: Any) -> str | None:
     return str(ast.literal_eval(scopes)[-2]) if scopes else None
 
 
+def _branches(value: Any) -> bool:
+    """Whether a value, or what it was made of since the last layer, has a second reader."""
+    if sum(reader.op_type != "Shape" for reader in value.consumers()) > 1:
+        return True
+    source = value.producer()
+    if source is None or source.op_type in WEIGHTED_OPERATORS:
+        return False
+    return any(map(_branches, source.inputs if source.op_type == "Concat" else source.inputs[:1]))
+
+
+def _give_own_input(node: Any) -> None:
+    """Keeps a skip connection from reading the quantized value, as it did not in training.
+
+    A Sum of one term is a copy that the daemon neither removes nor moves quantizers through.
+    """
+    copy = ir.node("Sum", node.inputs[:1], name=f"{node.name}_branch")
+    copy.outputs[0].name = f"{node.name}_input"
+    node.prepend(copy)
+    node.replace_input_with(0, copy.outputs[0])
+
+
 def _untrained(calibration: Calibration, recipe: Json) -> list[str]:
     """The activations that the daemon would quantize for speed, with scales of their own."""
     planned = calibration.compute_ranges(**recipe)
@@ -54,15 +76,11 @@ class Conversion:
             program = export(fakes.module, batch, optimize=False)
             onnxscript.optimizer.fold_constants(program.model)
             onnxscript.optimizer.remove_unused_nodes(program.model)
+            nodes = self._trained_nodes(program.model.graph)
+            for node in [node for node in nodes if _branches(node.inputs[0])]:
+                _give_own_input(node)
             program.save(Path(folder, "model.onnx"))
             calibration = self.client.create_calibration(Path(folder, "model.onnx"))
-        nodes = [
-            node
-            for node in program.model.graph
-            if node.op_type in WEIGHTED_OPERATORS and _layer_of(node) in self.ranges
-        ]
-        if not nodes:
-            raise ValueError("forward() calls none of the layers that were trained")
         recipe = self.recipe | AS_TRAINED
         recipe["only_scope"] = {"names": [node.name for node in nodes]}
         recipe["ranges"] = {
@@ -73,3 +91,10 @@ class Conversion:
         return calibration.quantize(
             **recipe, overrides=overrides, input_compatible=self.input_compatible
         )
+
+    def _trained_nodes(self, graph: Any) -> list[Any]:
+        weighted = (node for node in graph if node.op_type in WEIGHTED_OPERATORS)
+        nodes = [node for node in weighted if _layer_of(node) in self.ranges]
+        if not nodes:
+            raise ValueError("forward() calls none of the layers that were trained")
+        return nodes

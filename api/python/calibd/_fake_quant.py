@@ -43,7 +43,8 @@ class QConfig:
 
     @property
     def activation_levels(self) -> tuple[int, int]:
-        count = 1 << (BITS[self.activations] - self.reduce_range)
+        """Where QuantizeLinear saturates: at the type's ends, whatever range the scale is for."""
+        count = 1 << BITS[self.activations]
         return (0, count - 1) if self.activations.startswith("u") else (-count // 2, count // 2 - 1)
 
     @property
