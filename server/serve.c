@@ -32,6 +32,8 @@ static void server_clear(server *self)
     if (self->service)
         cal_service_stop(self->service);
     cal_frontend_free(self->frontend);
+    if (self->store)
+        cal_store_set_reserve(self->store, true); /* the next start may need it */
     cal_store_free(self->store);
     cal_access_clear(&self->access);
     free(self->tls_cert);
