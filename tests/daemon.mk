@@ -5,7 +5,7 @@ SOAK_SECONDS ?= 600
 FAIL_IO := $(BUILD)/tests/shims/fail_io.so
 PYTEST_LONG = CALIBD_BINARY=$(abspath $(BUILD)/calibd) $(PYTHON) -m pytest -q -s
 
-.PHONY: test-kills test-faults test-soak test-large
+.PHONY: test-kills test-faults test-soak
 run-tests test-e2e: $(FAIL_IO)
 
 $(FAIL_IO): tests/shims/fail_io.c
@@ -19,7 +19,4 @@ test-faults: all $(FAIL_IO) $(VENV_READY)
 	FAULTS=all $(PYTEST_LONG) tests/e2e/test_faults.py
 
 test-soak: all $(VENV_READY)
-	SOAK_SECONDS=$(SOAK_SECONDS) $(PYTEST_LONG) tests/stress/test_soak.py
-
-test-large: all $(VENV_READY)
-	$(PYTEST_LONG) tests/stress/test_large_model.py
+	SOAK_SECONDS=$(SOAK_SECONDS) $(PYTEST_LONG) tests/slow/test_soak.py

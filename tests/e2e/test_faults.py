@@ -6,6 +6,7 @@ import mmap
 import os
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -87,9 +88,13 @@ def test_a_failed_write_loses_nothing_acknowledged(tmp_path, disk_fills):
         numbers = range(1, calm.calls + 1)
     assert len(numbers) > 100
     if os.environ.get("FAULTS") != "all":
-        numbers = random.Random(disk_fills).sample(numbers, 2)
-    for number in numbers:
+        numbers = random.Random(disk_fills).sample(numbers, 3)
+
+    def check(number):
         assert run_with_fault(tmp_path / str(number), number, disk_fills) == expected, number
+
+    with ThreadPoolExecutor(6) as pool:  # a run spends most of its time waiting
+        list(pool.map(check, numbers))
     print(f"\n{len(numbers)} failures tried")
 
 
