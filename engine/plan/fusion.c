@@ -40,7 +40,7 @@ cal_status cal_fusion_link(const cal_network *network, const json_t *folded,
     CAL_EACH (op, network->index->ops, network->index->op_count) {
         const cal_layer *layer = network->layer_of[op->id];
         const cal_op *last = op;
-        if (layer && layer->bias && layer->bias_op != op)
+        if (layer && layer->bias && layer->bias_op != op && !recipe->target->quantizes_outputs)
             last = next[op->id] = layer->bias_op;
         if (!layer && network->roles[op->id] != CAL_ROLE_CHEAP)
             continue;

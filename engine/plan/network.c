@@ -187,14 +187,23 @@ static size_t count_before_rows(const cal_layer *layer)
     return layer->row_axis == 1 ? (size_t)layer->weight->shape.dims[0] : 1;
 }
 
-float *cal_layer_matrix(const cal_layer *layer, cal_error *err)
+cal_status cal_layer_matrix(const cal_layer *layer, cal_matrix *out, cal_error *err)
 {
-    float *matrix = cal_try_alloc(layer->rows * layer->columns, sizeof *matrix, err);
+    *out = (cal_matrix){cal_parameter_values(layer->weight), NULL};
     size_t outer = count_before_rows(layer);
-    if (matrix)
-        swap_axes(cal_parameter_values(layer->weight), matrix, outer, layer->rows,
-                  layer->columns / outer);
-    return matrix;
+    if (outer == 1)
+        return CAL_OK;
+    out->copy = cal_try_alloc(layer->rows * layer->columns, sizeof *out->copy, err);
+    if (!out->copy)
+        return CAL_NO_MEMORY;
+    swap_axes(out->values, out->copy, outer, layer->rows, layer->columns / outer);
+    out->values = out->copy;
+    return CAL_OK;
+}
+
+void cal_matrix_clear(cal_matrix *matrix)
+{
+    free(matrix->copy);
 }
 
 void cal_layer_unfold(const cal_layer *layer, const float *matrix, float *tensor)

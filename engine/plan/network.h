@@ -54,8 +54,14 @@ bool cal_layer_weighs_values(const cal_layer *layer);
 size_t cal_layer_input_channels(const cal_layer *layer); /* of a plain layer */
 const float *cal_parameter_values(const cal_value *parameter);
 
-/* Copies the weight into a rows x columns matrix. The caller frees it. NULL on failure. */
-float *cal_layer_matrix(const cal_layer *layer, cal_error *err);
+/* A weight as rows x columns. It is a copy only if the weight is laid out otherwise. */
+typedef struct {
+    const float *values;
+    float *copy;
+} cal_matrix;
+
+cal_status cal_layer_matrix(const cal_layer *layer, cal_matrix *out, cal_error *err);
+void cal_matrix_clear(cal_matrix *matrix);
 
 /* Lays such a matrix out as the weight is. */
 void cal_layer_unfold(const cal_layer *layer, const float *matrix, float *tensor);

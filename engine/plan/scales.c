@@ -57,6 +57,12 @@ static cal_status join(const cal_scales_request *request, group *into, const cal
     into->given_deciding |= given_range(request, value) && place->deciding;
 
     cal_settings_fill(&own, &request->recipe->activations);
+    const cal_target *target = request->recipe->target;
+    if (!cal_target_takes_activation(target, &own))
+        return cal_fail(err, CAL_INVALID, "invalid_field",
+                        "overrides gives the activation '%s' fewer than 8 bits or a scale for each "
+                        "channel, which the target %s does not take",
+                        value->name, target->name);
     if (own.per_channel == CAL_YES)
         into->axis = place->axis;
     return CAL_OK;

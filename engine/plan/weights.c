@@ -29,8 +29,8 @@ bool cal_bias_is_integer(const cal_recipe *recipe, const cal_layer *layer,
     bool known = shape->rank > 0;
     for (int axis = 0; axis < shape->rank; axis++)
         known &= shape->dims[axis] >= 0;
-    return !cal_node_is(layer->op->node, "MatMul") || known || shape->rank == 2 ||
-           recipe->target->quantizes_outputs;
+    return !cal_node_is(layer->op->node, "MatMul") ||
+           (recipe->target->onnxruntime_cpu && (known || shape->rank == 2));
 }
 
 static cal_status check_shape(const cal_layer *layer, const cal_settings *settings,

@@ -88,6 +88,10 @@ static void read_sides(const cal_fields *fields, cal_recipe *recipe)
                                 CAL_NAMES("dtype", "per_channel", "reduce_range", "group_size",
                                           "symmetric", "eps", "scale_convention"),
                                 &shared, recipe->target);
+    if (!cal_target_takes_activation(recipe->target, &recipe->activations))
+        cal_field_fail(fields, "activations",
+                       "must have at least 8 bits and one scale each for the target %s",
+                       recipe->target->name);
     if (recipe->activations.group_size)
         cal_field_fail(fields, "activations.group_size", "applies to weights only");
     if (recipe->weights.form == CAL_FORM_FLOAT || recipe->weights.form == CAL_FORM_DYNAMIC)

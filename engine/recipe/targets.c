@@ -21,6 +21,7 @@ static const cal_target targets[] = {
     {.name = "openvino", .float_bias = true},
     {.name = "tensorrt",
      .signed_symmetric = true,
+     .plain_activations = true,
      .float_bias = true,
      .types = {CAL_I8, CAL_I4, CAL_F8E4M3FN}},
     {.name = "qnn",
@@ -28,6 +29,7 @@ static const cal_target targets[] = {
      .per_tensor_dense = true,
      .conv_needs_output = true,
      .quantizes_outputs = true,
+     .plain_activations = true,
      .types = {CAL_U8, CAL_I8, CAL_U16, CAL_I16, CAL_I4}},
 };
 
@@ -47,4 +49,10 @@ bool cal_target_takes(const cal_target *target, cal_dtype dtype)
         if (target->types[i] == dtype)
             return true;
     return target->types[0] == CAL_UNDEFINED;
+}
+
+bool cal_target_takes_activation(const cal_target *target, const cal_settings *settings)
+{
+    bool plain = settings->per_channel != CAL_YES && !(settings->type && settings->type->bits < 8);
+    return plain || !target->plain_activations;
 }

@@ -1,13 +1,13 @@
 /* What each deployment target wants, as data. A recipe's own settings come before these. */
 #pragma once
 
-#include "engine/base/fields.h"
-#include "engine/base/tensor.h"
+#include "engine/recipe/settings.h"
 
 typedef struct {
     const char *name;
     bool signed_symmetric;     /* it takes nothing else: every zero point is 0 of a signed type */
     bool unsigned_activations; /* symmetric ones too, around the middle level */
+    bool plain_activations;    /* one scale for each, and at least 8 bits */
     bool reduce_activations;
     bool reduce_weights; /* int8 weights get 7 bits where they meet 8-bit activations */
     bool full_scale;     /* torch's scale convention */
@@ -23,3 +23,4 @@ typedef struct {
 const cal_target *cal_target_read(const cal_fields *recipe);
 
 bool cal_target_takes(const cal_target *target, cal_dtype dtype);
+bool cal_target_takes_activation(const cal_target *target, const cal_settings *settings);

@@ -48,7 +48,7 @@ typedef struct {
     member *members;
     size_t member_count;
     /* By channel: */
-    double *extreme; /* of the activations, in all samples */
+    double *extreme;          /* of the activations, in all samples */
     double *reach, *power;    /* of the activations, in some samples */
     double *peak, *influence; /* of the sinks' weights: the largest, and shares of squares */
     double *source_peak;      /* of the sources' rows; NULL unless they have one scale */
@@ -107,11 +107,10 @@ static cal_status add_sink(noise_model *model, const cal_factors_request *reques
                  layer->columns / layer->kernel, .powers = new_vector(model)};
     it->peaks = cal_arena_alloc(model->arena, it->row_count * it->width, sizeof *it->peaks);
     CAL_TRY(describe_weight(request, layer, &it->levels, &it->per_channel, err));
-    CAL_AUTO float *matrix = cal_layer_matrix(layer, err);
-    if (!matrix)
-        return CAL_NO_MEMORY;
+    CAL_SCOPED(cal_matrix) matrix = {0};
+    CAL_TRY(cal_layer_matrix(layer, &matrix, err));
     double *squares = new_vector(model), signal = 1e-30;
-    scan_weights(model, it, matrix, squares);
+    scan_weights(model, it, matrix.values, squares);
     for (size_t k = 0; k < layer->groups * layer->columns; k++) {
         it->powers[k / layer->kernel] += moments->squares[k];
         model->reach[k / layer->kernel] = fmax(model->reach[k / layer->kernel], moments->peaks[k]);
@@ -137,7 +136,8 @@ static void add_member(noise_model *model, const cal_factors_request *request, c
                  cal_grid_most(&grid) - cal_grid_least(&grid), 0};
     it.positions = (double)it.summary.finite / (double)site->channels / model->samples;
     for (size_t c = 0; c < site->channels; c++)
-        model->extreme[c] = fmax(model->extreme[c], fmaxf(-it.summary.channel_min[c], it.summary.channel_max[c]));
+        model->extreme[c] =
+            fmax(model->extreme[c], fmaxf(-it.summary.channel_min[c], it.summary.channel_max[c]));
     if (request->placement->values[value->id].quantized)
         model->members[model->member_count++] = it;
 }
@@ -152,14 +152,13 @@ static cal_status add_source(noise_model *model, const cal_factors_request *requ
     CAL_TRY(describe_weight(request, layer, &levels, &per_channel, err));
     if (per_channel || !moments)
         return CAL_OK;
-    CAL_AUTO float *matrix = cal_layer_matrix(layer, err);
-    if (!matrix)
-        return CAL_NO_MEMORY;
+    CAL_SCOPED(cal_matrix) matrix = {0};
+    CAL_TRY(cal_layer_matrix(layer, &matrix, err));
     if (!model->source_peak)
         model->source_peak = new_vector(model);
     for (size_t at = 0; at < layer->rows * layer->columns; at++)
         model->source_peak[at / layer->columns] =
-            fmax(model->source_peak[at / layer->columns], fabsf(matrix[at]));
+            fmax(model->source_peak[at / layer->columns], fabsf(matrix.values[at]));
     for (size_t k = 0; k < layer->groups * layer->columns; k++)
         model->source_noise += moments->squares[k] / (double)layer->groups / (12 * levels * levels);
     return CAL_OK;

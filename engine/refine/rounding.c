@@ -158,9 +158,9 @@ static float *mean_errors(const rounder *self)
     return errors;
 }
 
-/* Moves each weight that a QuantizeLinear would not send to its level onto that level. Returns
- * whether there was any. */
-static bool move_onto_levels(const rounder *self, float *matrix)
+/* Writes the weights, moving onto its level each that a QuantizeLinear would not send there.
+ * Returns whether any moved. */
+static bool move_onto_levels(const rounder *self, float *moved)
 {
     cal_grid whole = {.type = self->weights->spec.grid.type};
     size_t columns = self->layer->columns;
@@ -168,40 +168,41 @@ static bool move_onto_levels(const rounder *self, float *matrix)
     for (size_t at = 0; at < self->layer->rows * columns; at++) {
         cal_qparams params =
             cal_weights_row(self->weights, at / columns)[self->weights->slots[at % columns]];
-        if (cal_grid_level(&whole, params, matrix[at]) ==
-            self->levels[at] + (float)params.zero_point)
-            continue;
-        matrix[at] = self->levels[at] * params.scale;
-        any = true;
+        bool lands = cal_grid_level(&whole, params, self->matrix[at]) ==
+                     self->levels[at] + (float)params.zero_point;
+        moved[at] = lands ? self->matrix[at] : self->levels[at] * params.scale;
+        any |= !lands;
     }
     return any;
 }
 
-static cal_status store(const rounder *self, float *matrix, cal_weights *weights, cal_error *err)
+static cal_status store(const rounder *self, cal_weights *weights, cal_error *err)
 {
     const cal_layer *layer = self->layer;
     const cal_grid *grid = &weights->spec.grid;
     size_t count = layer->rows * layer->columns;
-    if (self->request->keep_floats && move_onto_levels(self, matrix)) {
+    CAL_AUTO float *spare = cal_try_alloc(count, sizeof *spare, err);
+    weights->packed = cal_try_alloc(cal_qtype_packed_bytes(grid->type, count), 1, err);
+    if (!spare || !weights->packed)
+        return CAL_NO_MEMORY;
+    if (self->request->keep_floats && move_onto_levels(self, spare)) {
         weights->unfolded = cal_try_alloc(count, sizeof(float), err);
         if (!weights->unfolded)
             return CAL_NO_MEMORY;
-        cal_layer_unfold(layer, matrix, weights->unfolded);
+        cal_layer_unfold(layer, spare, weights->unfolded);
     }
     for (size_t row = 0; row < layer->rows && !(grid->symmetric && grid->type->least < 0); row++)
         for (size_t k = 0; k < layer->columns; k++)
             self->levels[row * layer->columns + k] +=
                 (float)cal_weights_row(weights, row)[weights->slots[k]].zero_point;
-    weights->packed = cal_try_alloc(cal_qtype_packed_bytes(grid->type, count), 1, err);
-    if (!weights->packed)
-        return CAL_NO_MEMORY;
-    cal_layer_unfold(layer, self->levels, matrix);
-    cal_qtype_pack(grid->type, matrix, count, weights->packed);
+    if (layer->row_axis == 1)
+        cal_layer_unfold(layer, self->levels, spare);
+    cal_qtype_pack(grid->type, layer->row_axis == 1 ? spare : self->levels, count, weights->packed);
     return CAL_OK;
 }
 
 cal_status cal_weights_round(const cal_layer *layer, const cal_rounding_request *request,
-                             float *matrix, cal_weights *weights, cal_error *err)
+                             const float *matrix, cal_weights *weights, cal_error *err)
 {
     CAL_AUTO float *levels = cal_try_alloc(layer->rows * layer->columns, sizeof *levels, err);
     if (!levels)
@@ -217,5 +218,5 @@ cal_status cal_weights_round(const cal_layer *layer, const cal_rounding_request 
             for (size_t first = 0; first < layer->columns; first += request->moments->block_columns)
                 CAL_TRY(round_block(&self, group, first, err));
     weights->mean_errors = mean_errors(&self);
-    return store(&self, matrix, weights, err);
+    return store(&self, weights, err);
 }

@@ -14,6 +14,6 @@ typedef struct {
     const cal_tensor_stats *channel_stats;
 } cal_rounding_request;
 
-/* Fills in the rest of `weights`. `matrix` is cal_layer_matrix()'s, and is used up. */
+/* Fills in the rest of `weights`. `matrix` is cal_layer_matrix()'s. */
 cal_status cal_weights_round(const cal_layer *layer, const cal_rounding_request *request,
-                             float *matrix, cal_weights *weights, cal_error *err);
+                             const float *matrix, cal_weights *weights, cal_error *err);

@@ -31,9 +31,21 @@ char *cal_export_tensorrt(const json_t *document, const char *header)
     return text;
 }
 
-static json_t *as_list(json_t *value)
+/* AIMET lists the blocks of one output channel together, which a weight that has its input
+ * channels first does not. */
+static json_t *list_of(const json_t *params, const char *key)
 {
-    return json_is_array(value) ? json_incref(value) : json_pack("[O]", value);
+    json_t *values = json_object_get(params, key), *shape = json_object_get(params, "shape");
+    if (!json_is_array(values))
+        return json_pack("[O]", values);
+    if (json_array_size(shape) != 2 || json_integer_value(json_object_get(params, "axis")) != 0)
+        return json_incref(values);
+    size_t blocks = (size_t)json_integer_value(json_array_get(shape, 0));
+    size_t count = json_array_size(values);
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append(list, json_array_get(values, i % blocks * (count / blocks) + i / blocks));
+    return list;
 }
 
 static json_t *encoding_of(const char *name, const json_t *params)
@@ -41,7 +53,7 @@ static json_t *encoding_of(const char *name, const json_t *params)
     const cal_qtype *type = cal_qtype_named(cal_json_string_at(params, "dtype"));
     json_t *scales = json_object_get(params, "scale"),
            *group_size = json_object_get(params, "group_size");
-    json_auto_t *zero_points = as_list(json_object_get(params, "zero_point"));
+    json_auto_t *zero_points = list_of(params, "zero_point");
     /* AIMET counts every type's levels from 0, and its offset is minus the zero point among them.
      */
     json_t *offsets = json_array();
@@ -54,8 +66,8 @@ static json_t *encoding_of(const char *name, const json_t *params)
                                                : "PER_TENSOR";
     return json_pack("{s:s, s:s, s:s, s:i, s:O, s:o, s:o, s:O*}", "name", name, "enc_type", kind,
                      "dtype", type->is_float ? "FLOAT" : "INT", "bw", type->bits, "is_sym",
-                     json_object_get(params, "symmetric"), "scale", as_list(scales), "offset",
-                     offsets, "block_size", group_size);
+                     json_object_get(params, "symmetric"), "scale", list_of(params, "scale"),
+                     "offset", offsets, "block_size", group_size);
 }
 
 json_t *cal_export_aimet(const json_t *document)

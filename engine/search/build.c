@@ -151,11 +151,10 @@ static cal_status weigh_layer(void *user, int thread, size_t index, cal_error *e
     if (plan->layers[layer->id].weights)
         return CAL_OK;
 
-    CAL_AUTO float *matrix = cal_layer_matrix(layer, err);
-    if (!matrix)
-        return CAL_NO_MEMORY;
+    CAL_SCOPED(cal_matrix) matrix = {0};
+    CAL_TRY(cal_layer_matrix(layer, &matrix, err));
     cal_weights *weights = NULL;
-    CAL_TRY(cal_weights_create(layer, &spec, matrix, &weights, err));
+    CAL_TRY(cal_weights_create(layer, &spec, matrix.values, &weights, err));
     cal_weight_shelf *shelf = &self->variant->shelves[layer->id];
     CAL_PUSH(shelf->items, shelf->count, weights);
     plan->layers[layer->id].weights = weights;
@@ -168,7 +167,7 @@ static cal_status weigh_layer(void *user, int thread, size_t index, cal_error *e
                              ? cal_evidence_find(plan->evidence, layer->input, layer->input_axis)
                              : NULL,
     };
-    return self->round ? cal_weights_round(layer, &request, matrix, weights, err) : CAL_OK;
+    return self->round ? cal_weights_round(layer, &request, matrix.values, weights, err) : CAL_OK;
 }
 
 static cal_status weigh(cal_workshop *shop, cal_plan *plan, bool round, cal_error *err)
