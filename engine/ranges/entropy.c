@@ -120,7 +120,7 @@ cal_range cal_search_entropy(const cal_tensor_stats *tensor, const cal_range_req
             threshold(tensor, CAL_VIEW_MAGNITUDES, cal_range_magnitude(tensor->range),
                       cal_is_one_sided(tensor, grid) ? levels : levels / 2, grid));
     /* Each side is searched with the share of the levels that it would have before clipping. */
-    double below = fmax(-tensor->range.low, 0), above = fmax(tensor->range.high, 0);
+    double below = fmaxf(-tensor->range.low, 0), above = fmaxf(tensor->range.high, 0);
     double share = above / (above + below);
     return (cal_range){
         (float)-threshold(tensor, CAL_VIEW_NEGATED, below, levels * (1 - share), grid),

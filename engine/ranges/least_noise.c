@@ -70,8 +70,9 @@ cal_range cal_search_least_noise(const cal_tensor_stats *tensor, const cal_range
     search s = {.noise = noise,
                 .grid = grid,
                 .mirrored = mirrored,
-                .full_width = mirrored ? cal_range_magnitude(tensor->range)
-                                       : fmax(tensor->range.high, 0) - fmin(tensor->range.low, 0),
+                .full_width =
+                    mirrored ? cal_range_magnitude(tensor->range)
+                             : (double)fmaxf(tensor->range.high, 0) - fminf(tensor->range.low, 0),
                 .best = {.error = INFINITY}};
     cal_noise_model smooth = {CAL_MIN(model.measured_levels, SMOOTH_LEVELS), model.clip_weight};
     sweep(&s, s.full_width, COARSE_OCTAVES, COARSE_OCTAVES * COARSE_PER_OCTAVE, smooth);

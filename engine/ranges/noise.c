@@ -118,7 +118,7 @@ static double float_rounding(const side *s, const cal_qtype *type, double scale)
     double level = 0, spacing = cal_qtype_decode(type, 1), error = 0;
     totals done = {0};
     for (int code = 0; level <= type->most; code++) {
-        if (code > per_binade && code % per_binade == 0)
+        if (code > per_binade && (code & (per_binade - 1)) == 0)
             spacing *= 2;
         totals next = up_to(s, CAL_MIN(level + spacing / 2, type->most) * scale);
         error += error_between(done, next, level * scale);

@@ -9,6 +9,8 @@
 #include <errno.h>
 #include <string.h>
 
+enum { CHEAP_BYTES = 64 << 20 };
+
 static cal_status insert_taps(cal_model *model, const cal_tap *taps, size_t count, cal_error *err)
 {
     CAL_AUTO const char **names = cal_alloc(count + 1, sizeof *names);
@@ -41,7 +43,8 @@ static size_t find_block_size(const cal_model *like)
     return (size_t)outputs.items[0].shape.dims[1];
 }
 
-/* Blocking pays along a chain of 2-D convolutions. Only the main graph's tensors can be outputs. */
+/* Blocking pays along a chain of 2-D convolutions, unless they are a small part of a large model,
+ * all of whose weights would be written out. Only the main graph's tensors can be outputs. */
 static bool is_worth_rewriting(const cal_model *model, const cal_tap *taps, size_t count)
 {
     CAL_OWNED(cal_index) index = cal_index_create(model);
@@ -50,12 +53,15 @@ static bool is_worth_rewriting(const cal_model *model, const cal_tap *taps, size
         if (!value || value->graph != model->proto->graph)
             return false;
     }
-    size_t convolutions = 0;
+    size_t convolutions = 0, their_bytes = 0;
     CAL_EACH (op, index->ops, index->op_count) {
         const cal_value *weight = cal_node_is(op->node, "Conv") ? cal_op_input(op, 1) : NULL;
-        convolutions += weight && weight->constant && weight->constant->n_dims == 4;
+        if (weight && weight->constant && weight->constant->n_dims == 4) {
+            convolutions++;
+            their_bytes += weight->constant->raw_data.len;
+        }
     }
-    return convolutions > 1;
+    return convolutions > 1 && cal_model_size_bytes(model) < CHEAP_BYTES + 10 * their_bytes;
 }
 
 static cal_status save_optimized(const cal_model *model, const cal_tap *taps, size_t count,

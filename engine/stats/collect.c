@@ -230,8 +230,9 @@ static layout lay_out(const cal_activation *activation, cal_batch_rows rows, siz
     size_t values = cal_shape_count(shape) / first * outer;
     if (activation->block) {
         size_t block = activation->block, real = (size_t)shape->dims[1];
-        return (layout){samples, outer, (real + block - 1) / block, values / outer / real,
-                        block,   real};
+        return (layout){
+            samples, outer, (real + block - 1) / block, (size_t)(shape->dims[2] * shape->dims[3]),
+            block,   real};
     }
     if (!channels)
         return (layout){samples, 1, 1, values, 1, 1};

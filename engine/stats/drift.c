@@ -15,7 +15,7 @@ static void drift_list_clear(drift_list *list)
 
 static double width_with_zero(cal_range range)
 {
-    return fmax(range.high, 0) - fmin(range.low, 0);
+    return (double)fmaxf(range.high, 0) - fminf(range.low, 0);
 }
 
 /* `usual` is the mean of each earlier sample's largest magnitude. */

@@ -9,14 +9,15 @@ typedef struct {
 static half half_of(const cal_tensor_stats *tensor, bool negatives)
 {
     cal_range range = tensor->range;
-    return negatives ? (half){false, true, fmax(-range.high, 0), -range.low}
-                     : (half){true, false, fmax(range.low, 0), range.high};
+    return negatives ? (half){false, true, fmaxf(-range.high, 0), -range.low}
+                     : (half){true, false, fmaxf(range.low, 0), range.high};
 }
 
 static half both_halves(const cal_tensor_stats *tensor)
 {
     cal_range range = tensor->range;
-    return (half){true, true, fmax(fmax(range.low, -range.high), 0), fmax(-range.low, range.high)};
+    return (half){true, true, fmaxf(fmaxf(range.low, -range.high), 0),
+                  fmaxf(-range.low, range.high)};
 }
 
 static uint64_t exponent_total(const cal_histogram *histogram, half h, size_t exponent)

@@ -90,7 +90,7 @@ static void get_input(reader *r, cal_stats *stats)
     if (!require(r, !cal_stats_find_input(stats, name), "an input appears twice"))
         return;
     cal_input_stats *input = cal_stats_input_entry(stats, name);
-    input->dtype = (cal_dtype)get_count(r, CAL_BF16);
+    input->dtype = (cal_dtype)get_count(r, CAL_I2);
     input->shape.rank = (int)get_count(r, CAL_MAX_RANK + 1) - 1;
     for (int i = 0; i < input->shape.rank; i++)
         input->shape.dims[i] = (int64_t)get_count(r, CAL_MAX_COUNT) - 1;

@@ -14,10 +14,10 @@ from harness import Daemon
 
 
 @contextlib.contextmanager
-def fresh_daemon(*flags):
+def fresh_daemon(*flags, kind=Daemon):
     """A harness.Daemon with an empty data folder."""
     with tempfile.TemporaryDirectory(prefix="calibd-bench-") as folder:
-        daemon = Daemon(folder, *flags).start()
+        daemon = kind(folder, *flags).start()
         try:
             yield daemon
         finally:

@@ -18,7 +18,7 @@ import tables
 from speed_inputs import Inputs
 
 TRIALS = speed_peers.TRIALS | speed_daemon.TRIALS
-PEERS = set(speed_peers.TRIALS) - {"bare"}
+PEERS = {name for name in speed_peers.TRIALS if not name.startswith("bare")}
 
 
 @dataclass
@@ -81,8 +81,11 @@ ROWS = {
         "resnet50",
     ),
     "threads": Row(
-        ["fit", "fit on one thread"],
-        [Figure("One thread / all", "fit on one thread", "fit", least=0.9 * speed_peers.CORES)],
+        ["bare", "fit", "fit on one thread", "bare on one thread"],
+        [
+            Figure("One thread / all", "fit on one thread", "fit", least=0.9 * speed_peers.CORES),
+            Figure("The same for bare inference", "bare on one thread", "bare"),
+        ],
         "resnet18",
     ),
     "jpeg": Row(
@@ -146,14 +149,16 @@ def print_figure(case, figure, readings):
         # A peer that sat out some rounds is set against each of calibd's.
         above = values if len(values) == len(below) else [statistics.median(values)] * len(below)
         values = [top / bottom for top, bottom in zip(above, below, strict=True)]
+    tables.print_cells([figure.title, case.name, spread(values), judge(case, figure, values)])
+
+
+def judge(case, figure, values):
     median = statistics.median(values)
-    most = LOOSER_TARGETS.get((case.name, figure.bottom), figure.most)
-    target, met = (
-        (f"≤ {most:g}", median <= most) if most else (f"≥ {figure.least:g}", median >= figure.least)
-    )
-    tables.print_cells(
-        [figure.title, case.name, spread(values), target, "met" if met else "**missed**"]
-    )
+    if most := LOOSER_TARGETS.get((case.name, figure.bottom), figure.most):
+        return tables.verdict(median <= most, f"at most {most:g}")
+    if figure.least:
+        return tables.verdict(median >= figure.least, f"at least {figure.least:g}")
+    return ""
 
 
 def main():
@@ -161,7 +166,7 @@ def main():
     plans = [(case, list(rows_for(case, args))) for case in tables.chosen_cases(args)]
     results = [(case, rows, measure(case, rows, args)) for case, rows in plans if rows]
     print(f"\n{tables.machine()} {args.samples} samples, {args.repeats} rounds.\n")
-    tables.print_heading(["Figure", "Model", "Median (range)", "Target", ""])
+    tables.print_heading(["Figure", "Model", "Median (range)", "Target"])
     for row in (ROWS[name] for name in args.rows):
         for figure in row.figures:
             for case, rows, readings in results:

@@ -4,13 +4,12 @@ import contextlib
 import http.client
 import json
 import os
-import tempfile
 import threading
 import time
 from pathlib import Path
 
 import numpy as np
-import service  # noqa: F401  (puts the harness on the path)
+import service  # puts the harness on the path
 from harness import ENDED, Daemon, Response, as_bytes
 from speed_inputs import PREPROCESS
 from speed_peers import TEN_SETTINGS
@@ -59,14 +58,8 @@ class ConnectedDaemon(Daemon):
         return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
-@contextlib.contextmanager
 def connected(*flags):
-    with tempfile.TemporaryDirectory(prefix="calibd-bench-") as folder:
-        daemon = ConnectedDaemon(folder, *flags).start()
-        try:
-            yield daemon
-        finally:
-            daemon.stop()
+    return service.fresh_daemon(*flags, kind=ConnectedDaemon)
 
 
 def seconds(function, *arguments, **options):

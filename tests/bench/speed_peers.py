@@ -39,10 +39,10 @@ def peak_mb():
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
-def infer(model, feeds, sessions):
+def infer(model, feeds, sessions, cores=CORES):
     """Seconds with loading and without, when `sessions` runtimes share the cores and the feeds."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = CORES // sessions
+    options.intra_op_num_threads = cores // sessions
     remaining = iter(feeds)
 
     def work(session):
@@ -65,6 +65,10 @@ def bare(inputs):
     feeds = inputs.split().feeds()
     cold, warm = zip(*(infer(inputs.case.model, feeds, n) for n in (1, CORES)), strict=True)
     return {"bare": min(cold), "bare warm": min(warm), "bare five": min(warm) * 5 / len(feeds)}
+
+
+def bare_on_one_thread(inputs):
+    return {"bare on one thread": infer(inputs.case.model, inputs.split().feeds(), 1, cores=1)[0]}
 
 
 def time_onnxruntime(inputs, settings):
@@ -126,6 +130,7 @@ TRIALS = {
     name: functools.partial(in_own_process, functools.partial(quietly, trial))
     for name, trial in {
         "bare": bare,
+        "bare on one thread": bare_on_one_thread,
         "onnxruntime minmax": functools.partial(onnxruntime_once, "minmax"),
         "onnxruntime percentile": functools.partial(onnxruntime_once, "percentile"),
         "onnxruntime ten": onnxruntime_ten,
