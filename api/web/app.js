@@ -67,15 +67,13 @@ async function calibrate() {
   const body = model && { model: model.id, name: [...models[0].name].slice(0, 50).join("") };
   const { id } = model ? await request("POST", "v1/calibrations", { body }) : current;
   const path = `v1/calibrations/${id}/partial_fit`;
-  const job = dataset && (await runJob("Calibrating", path, { ...fit, dataset: dataset.id }));
+  if (dataset) await runJob("Calibrating", path, { ...fit, dataset: dataset.id });
   for (const input of [$("model-files"), $("data-files")]) {
     input.value = "";
     input.onchange();
   }
   await open(id);
-  if (!job) return;
-  $("fit-warnings").replaceChildren(...job.result.warnings.map(({ detail }) => html("li", {}, detail)));
-  await quantize();
+  if (dataset) await quantize();
 }
 
 async function quantize() {
@@ -177,7 +175,6 @@ async function listCalibrations() {
 async function open(id) {
   for (const section of ["results", "losses", "tensors"]) $(section).hidden = true;
   history.replaceState(null, "", id ? `#${id}` : location.pathname);
-  $("fit-warnings").replaceChildren();
   current = null;
   const path = `v1/calibrations/${encodeURIComponent(id)}`;
   try {

@@ -201,20 +201,6 @@ static cal_status fetch_with_data(quantize_run *run, const cal_output *model, ca
     return cal_unbundle(bundle.draft_path, &target, err);
 }
 
-/* Adds the fits' warnings, of skipped files or NaN for instance, to the result's own. */
-static cal_status add_fit_warnings(quantize_run *run, json_t *result, cal_error *err)
-{
-    CAL_AUTO char *path =
-        cal_format("/v1/calibrations/%s/fits", cal_json_string_at(result, "calibration"));
-    json_auto_t *page = NULL;
-    CAL_TRY(cal_http_get(run->http, path, &page, err));
-    size_t index;
-    json_t *fit;
-    json_array_foreach (json_object_get(page, "items"), index, fit)
-        json_array_extend(json_object_get(result, "warnings"), json_object_get(fit, "warnings"));
-    return CAL_OK;
-}
-
 static cal_status save(quantize_run *run, cal_error *err)
 {
     CAL_SCOPED(cal_output) model = {0};
@@ -226,13 +212,11 @@ static cal_status save(quantize_run *run, cal_error *err)
     CAL_TRY(status);
     if (run->report_path)
         CAL_TRY(fetch(run, "report", run->report_path, &report, err));
-    json_t *result = json_object_get(run->job, "result");
-    CAL_TRY(add_fit_warnings(run, result, err));
 
     CAL_TRY(cal_output_publish(&report, err));
     CAL_TRY(cal_output_publish(&data, err));
     CAL_TRY(cal_output_publish(&model, err));
-    cal_print_summary(run->arguments.output, result);
+    cal_print_summary(run->arguments.output, json_object_get(run->job, "result"));
     return CAL_OK;
 }
 

@@ -66,15 +66,12 @@ void cal_print_line(FILE *stream, const char *format, ...)
 
 void cal_print_warnings(const json_t *warnings)
 {
-    json_auto_t *printed = json_object();
     size_t index;
     json_t *warning;
     json_array_foreach (warnings, index, warning) {
         const char *detail = cal_json_string_at(warning, "detail");
-        if (!detail || json_object_get(printed, detail))
-            continue;
-        json_object_set_new(printed, detail, json_true());
-        cal_print_line(stderr, "warning: %s", detail);
+        if (detail)
+            cal_print_line(stderr, "warning: %s", detail);
     }
 }
 

@@ -13,7 +13,7 @@ from harness import run_calibd
 
 MODEL = builders.dense_net()
 DATA = builders.samples(MODEL)
-RESULT = {"size_bytes": 3 << 30, "float_size_bytes": 12 << 30, "calibration": "c", "warnings": []}
+RESULT = {"size_bytes": 3 << 30, "float_size_bytes": 12 << 30, "warnings": []}
 RESOURCE = {"id": "j", "model": None, "state": "succeeded", "result": RESULT}
 REFUSAL = {"code": "external_data", "detail": "it comes in the bundle"}
 
