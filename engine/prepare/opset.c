@@ -247,6 +247,14 @@ static cal_status softmax_13(const site *at)
     return CAL_OK;
 }
 
+/* The default is the same, but ONNX's checker fails on this version unless it is spelled out. */
+static cal_status mean_variance_13(const site *at)
+{
+    if (!cal_attr(at->node, "axes"))
+        cal_attr_set_ints(at->model, at->node, "axes", (int64_t[]){0, 2, 3}, 3);
+    return CAL_OK;
+}
+
 static cal_status axes_to_input(const site *at)
 {
     integers_to_input(at, "axes", 1);
@@ -341,6 +349,7 @@ static const struct {
     {13, "Hardmax", softmax_13},
     {13, "LogSoftmax", softmax_13},
     {13, "Softmax", softmax_13},
+    {13, "MeanVarianceNormalization", mean_variance_13},
     {13, "ReduceSum", axes_to_input},
     {13, "Squeeze", axes_to_input},
     {13, "Unsqueeze", axes_to_input},

@@ -123,6 +123,7 @@ ADAPTERS = {
     "softmax-unknown-rank": (11, softmax_of_unknown_rank),
     "log-softmax": (11, single("LogSoftmax", axis=-2)),
     "hardmax": (11, single("Hardmax", axis=2)),
+    "mean-variance": (9, lambda g, x: g.op("Reshape", g.op("MeanVarianceNormalization", x), IMAGE)),
     "squeeze": (11, lambda g, x: g.op("Squeeze", g.op("Unsqueeze", x, axes=[0, 3]), axes=[3])),
     "reduce-sum": (11, single("ReduceSum", axes=[1, 2], keepdims=0)),
     "reduce-all": (11, single("ReduceMean")),
