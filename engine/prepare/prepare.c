@@ -45,26 +45,34 @@ static int least_opset(const cal_model *model)
     return CAL_LEAST_OPSET;
 }
 
-static json_t *node_types(const cal_model *model)
+/* {name: [type, first output]} */
+static json_t *list_nodes(const cal_model *model)
 {
     size_t count = 0;
     CAL_AUTO cal_node **nodes = all_nodes(model, &count);
-    json_t *types = json_object();
+    json_t *list = json_object();
     CAL_EACH (node, nodes, count)
-        json_object_set_new(types, (*node)->name, cal_json_text((*node)->op_type));
-    return types;
+        json_object_set_new(
+            list, (*node)->name,
+            json_pack("[oo]", cal_json_text((*node)->op_type),
+                      cal_json_text((*node)->n_output ? (*node)->output[0] : NULL)));
+    return list;
 }
 
 static json_t *removed_nodes(json_t *before, const cal_model *model, const json_t *hosts)
 {
-    json_auto_t *after = node_types(model);
-    json_t *removed = json_object(), *type = NULL;
+    json_auto_t *after = list_nodes(model);
+    json_t *removed = json_object(), *node = NULL;
     const char *name = NULL;
-    json_object_foreach (before, name, type)
-        if (!json_object_get(after, name))
-            json_object_set_new(
-                removed, name,
-                json_pack("{sO sO?}", "type", type, "into", json_object_get(hosts, name)));
+    json_object_foreach (before, name, node) {
+        if (json_object_get(after, name))
+            continue;
+        const char *host = cal_json_string_at(hosts, name);
+        json_t *host_output = host ? json_array_get(json_object_get(before, host), 1) : NULL;
+        json_object_set_new(removed, name,
+                            json_pack("{sO ss? s[O O*]}", "type", json_array_get(node, 0), "into",
+                                      host, "tensors", json_array_get(node, 1), host_output));
+    }
     return removed;
 }
 
@@ -141,7 +149,7 @@ cal_status cal_prepare(const cal_model *original, const cal_digest *identity,
     CAL_TRY(cal_inline_functions(model, limits, err));
     CAL_TRY(cal_gather_constants(model, err));
     CAL_TRY(cal_name_everything(model, err));
-    json_auto_t *before = node_types(model), *hosts = json_object();
+    json_auto_t *before = list_nodes(model), *hosts = json_object();
     CAL_TRY(simplify(model, hosts, err));
     drop_unused_imports(model);
     prepared->folded = removed_nodes(before, model, hosts);

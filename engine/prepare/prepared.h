@@ -20,7 +20,8 @@ typedef struct cal_prepared {
     cal_watchlist watchlist; /* as it was when the model was prepared */
     cal_digest fingerprint;  /* of the graph, its weights and the watchlist */
     size_t original_bytes;   /* the uploaded model with its external data */
-    /* The nodes that folding removed: {name: {"type", "into": the node that took it in, or null}}.
+    /* The nodes that folding removed: {name: {"type", "into": the node that took it in, or null,
+     * "tensors": its output, and the one that that node had}}.
      * A layer keeps its own name and takes the output name of the last node folded into it. */
     json_t *folded;
 } cal_prepared;

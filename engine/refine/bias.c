@@ -1,6 +1,6 @@
 #include "engine/refine/bias.h"
 
-#include "engine/refine/tapped.h"
+#include "engine/refine/probe.h"
 #include "engine/rewrite/rewrite.h"
 
 #include <math.h>
@@ -62,9 +62,9 @@ static cal_status sum_channels(const cal_model *model, const cal_bias_replay *re
         self->sums[i] =
             cal_alloc(self->batches * (self->layers[i]->output_channels + 1), sizeof(double));
     }
-    CAL_OWNED(cal_tapped) tapped = NULL;
-    CAL_TRY(cal_tapped_create(model, names, self->count, replay->optimization, &tapped, err));
-    return cal_tapped_run(tapped, replay->samples, replay->threads, add_tensor, self, err);
+    CAL_OWNED(cal_probe) probe = NULL;
+    CAL_TRY(cal_probe_create(model, names, self->count, replay->optimization, &probe, err));
+    return cal_probe_run(probe, replay->samples, replay->threads, add_tensor, self, err);
 }
 
 /* NaN when no sample reached the layer. */

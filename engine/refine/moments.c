@@ -4,7 +4,7 @@
 
 #include "engine/base/parallel.h"
 #include "engine/refine/patches.h"
-#include "engine/refine/tapped.h"
+#include "engine/refine/probe.h"
 
 #include <cblas.h>
 #include <math.h>
@@ -170,12 +170,12 @@ static cal_status sum_wave(void *user, int thread, size_t index, cal_error *err)
     return CAL_OK;
 }
 
-static cal_status replay(cal_moment_set *set, cal_tapped *tapped, const cal_samples *samples,
+static cal_status replay(cal_moment_set *set, cal_probe *probe, const cal_samples *samples,
                          int threads, cal_error *err)
 {
     for (; set->first_batch < samples->count; set->first_batch += set->wave_batches) {
         cal_samples wave = cal_samples_slice(samples, set->first_batch, set->wave_batches);
-        CAL_TRY(cal_tapped_run(tapped, &wave, threads, draw, set, err));
+        CAL_TRY(cal_probe_run(probe, &wave, threads, draw, set, err));
         CAL_TRY(cal_parallel_for(threads, set->count, sum_wave, set, err));
     }
     CAL_EACH (it, set->sources, set->count)
@@ -201,9 +201,9 @@ cal_status cal_moments_collect(const cal_network *network, bool products,
         CAL_TRY(open_source(set, it, products, err));
     if (taps) {
         openblas_set_num_threads(1);
-        CAL_OWNED(cal_tapped) tapped = NULL;
-        CAL_TRY(cal_tapped_create(network->model, names, taps, CAL_OPTIMIZE_ALL, &tapped, err));
-        CAL_TRY(replay(set, tapped, samples, threads, err));
+        CAL_OWNED(cal_probe) probe = NULL;
+        CAL_TRY(cal_probe_create(network->model, names, taps, CAL_OPTIMIZE_ALL, &probe, err));
+        CAL_TRY(replay(set, probe, samples, threads, err));
     }
     *out = CAL_TAKE(set);
     return CAL_OK;

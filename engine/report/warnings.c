@@ -61,9 +61,31 @@ static void warn_of_ranges(json_t *warnings, const cal_plan *plan, const cal_sta
                  non_finite, first_non_finite);
 }
 
+static bool is_quantized(const cal_plan *plan, const cal_value *value)
+{
+    bool quantized = plan->placement->values[value->id].quantized;
+    CAL_EACH (layer, plan->network->layers, plan->network->layer_count)
+        quantized |= layer->weight == value && cal_plan_quantizes(plan, layer);
+    return quantized;
+}
+
+static void warn_of_idle_overrides(json_t *warnings, const cal_plan *plan)
+{
+    const char *name;
+    json_t *unused;
+    json_object_foreach (plan->recipe.overrides, name, unused) {
+        const cal_value *value = cal_index_find(plan->network->index, name);
+        if (value && !is_quantized(plan, value) &&
+            cal_recipe_override(&plan->recipe, name).form != CAL_FORM_FLOAT)
+            cal_warn(warnings, "override_unused",
+                     "'%s' is not quantized under this recipe, so its override does nothing", name);
+    }
+}
+
 void cal_warn_of_calibration(json_t *warnings, const cal_plan *plan, const cal_stats *stats)
 {
     warn_of_unreached(warnings, plan);
+    warn_of_idle_overrides(warnings, plan);
     if (stats && cal_recipe_is_static(&plan->recipe))
         warn_of_ranges(warnings, plan, stats);
 }

@@ -14,15 +14,29 @@
 
 enum { FULL_CORRECTION_BATCHES = 48 };
 
-/* A name that matches nothing is nearly always a slip, and would otherwise pass in silence. */
-static cal_status check_names(const cal_network *network, const char *field, json_t *by_tensor,
-                              cal_error *err)
+static bool was_folded_away(json_t *folded, const char *tensor)
+{
+    const char *name;
+    json_t *node;
+    json_object_foreach (folded, name, node) {
+        const json_t *tensors = json_object_get(node, "tensors");
+        for (size_t i = 0; i < json_array_size(tensors); i++)
+            if (cal_equal(json_string_value(json_array_get(tensors, i)), tensor))
+                return true;
+    }
+    return false;
+}
+
+/* A name that matches nothing is nearly always a slip, and would otherwise pass in silence. Ranges
+ * measured on the original model may have tensors in `folded`, which may be NULL. */
+static cal_status check_names(const cal_network *network, json_t *folded, const char *field,
+                              json_t *by_tensor, cal_error *err)
 {
     const cal_index *index = network->index;
     const char *name;
     json_t *unused;
     json_object_foreach (by_tensor, name, unused) {
-        if (cal_index_find(index, name))
+        if (cal_index_find(index, name) || was_folded_away(folded, name))
             continue;
         CAL_AUTO const char **names = cal_alloc(index->value_count + 1, sizeof(char *));
         for (size_t i = 0; i < index->value_count; i++)
@@ -93,8 +107,8 @@ cal_status cal_build_ranges(cal_workshop *shop, const cal_recipe *recipe, cal_pl
     cal_variant *variant = NULL;
     CAL_TRY(cal_variant_for(shop, recipe, &variant, err));
     const cal_network *network = variant->network;
-    CAL_TRY(check_names(network, "overrides", recipe->overrides, err));
-    CAL_TRY(check_names(network, "ranges", recipe->ranges, err));
+    CAL_TRY(check_names(network, NULL, "overrides", recipe->overrides, err));
+    CAL_TRY(check_names(network, shop->prepared->folded, "ranges", recipe->ranges, err));
     if (variant->rescaled && !variant->evidence.replay_count && recipe->keep_float) {
         /* Taps change the last bits of what they see. The search that found these layers observed
          * with all of them quantized, and its result has to come out again. */

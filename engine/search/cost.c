@@ -1,7 +1,7 @@
 #include "engine/search/cost.h"
 
 #include "engine/graph/edit.h"
-#include "engine/refine/tapped.h"
+#include "engine/refine/probe.h"
 
 #include <math.h>
 
@@ -87,10 +87,10 @@ static cal_status measure_products(const cal_workshop *shop, json_t *costs, cal_
     if (!count)
         return CAL_OK;
     CAL_AUTO extent *extents = cal_alloc(count, sizeof *extents);
-    CAL_OWNED(cal_tapped) tapped = NULL;
+    CAL_OWNED(cal_probe) probe = NULL;
     cal_samples one = cal_samples_slice(&shop->samples, 0, 1);
-    CAL_TRY(cal_tapped_create(network->model, names, count, CAL_OPTIMIZE_NONE, &tapped, err));
-    CAL_TRY(cal_tapped_run(tapped, &one, 1, note_extent, extents, err));
+    CAL_TRY(cal_probe_create(network->model, names, count, CAL_OPTIMIZE_NONE, &probe, err));
+    CAL_TRY(cal_probe_run(probe, &one, 1, note_extent, extents, err));
     CAL_EACH (layer, network->layers, network->layer_count) {
         if (layer->weight || layer->obstacle || !cal_is_activation(layer->result))
             continue;

@@ -9,7 +9,7 @@
 
 /* Samples are counted out by the model's multiply-adds, never by the clock, so that the same task
  * gives the same bytes. */
-static const double replayed_macs = 130e9;
+static const double replayed_macs = 90e9;
 enum { LEAST_SAMPLES = 32, MOST_SAMPLES = 512 };
 static const size_t most_bytes = 512U << 20, most_accuracy_bytes = 3ULL << 30;
 

@@ -5,25 +5,25 @@
 #include "engine/report/trace.h"
 #include "engine/report/warnings.h"
 #include "engine/search/cost.h"
-#include "engine/search/outcome.h"
+#include "engine/search/solution.h"
 #include "engine/search/variant.h"
 #include "engine/tasks/kinds.h"
 
-static json_t *summarise(const cal_workshop *shop, const cal_outcome *outcome)
+static json_t *summarise(const cal_workshop *shop, const cal_solution *solution)
 {
-    const cal_plan *plan = outcome->trial.plan;
+    const cal_plan *plan = solution->trial.plan;
     const json_t *calibration = json_object_get(shop->task->input, "calibration");
     return json_pack("{s:I, s:I, s:{s:I, s:I}, s:f, s:f, s:I, s:O?, s:O?, s:O*, s:O}", "size_bytes",
-                     (json_int_t)cal_model_size_bytes(outcome->model), "float_size_bytes",
+                     (json_int_t)cal_model_size_bytes(solution->model), "float_size_bytes",
                      (json_int_t)shop->prepared->original_bytes, "layers", "quantized",
                      (json_int_t)cal_plan_quantized_layers(plan), "total",
                      (json_int_t)plan->network->layer_count, "integer_share",
-                     cal_cost_share(outcome->costs, plan, cal_plan_quantizes),
+                     cal_cost_share(solution->costs, plan, cal_plan_quantizes),
                      "integer_kernel_share",
-                     cal_cost_share(outcome->costs, plan, cal_plan_runs_in_integers), "samples",
+                     cal_cost_share(solution->costs, plan, cal_plan_runs_in_integers), "samples",
                      (json_int_t)(shop->stats ? cal_stats_samples(shop->stats) : 0), "revision",
-                     json_object_get(calibration, "revision"), "check", outcome->check, "accuracy",
-                     outcome->accuracy, "warnings", shop->warnings);
+                     json_object_get(calibration, "revision"), "check", solution->check, "accuracy",
+                     solution->accuracy, "warnings", shop->warnings);
 }
 
 /* A copy of each object in the list with only these keys. */
@@ -39,11 +39,11 @@ static json_t *project(const json_t *list, const char *const *keys)
     return copies;
 }
 
-static cal_status write_report(cal_workshop *shop, const cal_outcome *outcome, json_t *summary,
+static cal_status write_report(cal_workshop *shop, const cal_solution *solution, json_t *summary,
                                cal_error *err)
 {
     cal_task *task = shop->task;
-    const cal_plan *plan = outcome->trial.plan;
+    const cal_plan *plan = solution->trial.plan;
     const json_t *calibration = json_object_get(task->input, "calibration");
     cal_variant *variant = NULL;
     CAL_TRY(cal_variant_for(shop, &plan->recipe, &variant, err));
@@ -58,7 +58,7 @@ static cal_status write_report(cal_workshop *shop, const cal_outcome *outcome, j
         "versions", "calibd", CAL_VERSION, "onnxruntime", cal_runtime_version(), "recipe", recipe,
         "decisions", shop->decisions, "rescaled",
         project(variant->record, CAL_NAMES("tensor", "mul", "alpha", "estimated_gain_db")),
-        "layers", cal_trace_layers(plan, outcome->costs), "ranges",
+        "layers", cal_trace_layers(plan, solution->costs), "ranges",
         json_object_get(ranges, "ranges"));
     json_object_update_missing(report, summary);
     CAL_TRY(cal_json_save(report, cal_task_output(task, "report"), err));
@@ -69,14 +69,14 @@ static cal_status write_report(cal_workshop *shop, const cal_outcome *outcome, j
                : CAL_OK;
 }
 
-static cal_status check_requirements(const cal_recipe *asked, const cal_outcome *outcome,
+static cal_status check_requirements(const cal_recipe *asked, const cal_solution *solution,
                                      const json_t *summary, cal_error *err)
 {
-    const json_t *scored = outcome->accuracy ? outcome->accuracy : outcome->check;
+    const json_t *scored = solution->accuracy ? solution->accuracy : solution->check;
     double drop = json_number_value(json_object_get(scored, "drop"));
     double share = json_number_value(json_object_get(summary, "integer_share"));
     const char *metric = cal_json_string_at(scored, "metric");
-    if (json_is_false(json_object_get(outcome->accuracy, "met")))
+    if (json_is_false(json_object_get(solution->accuracy, "met")))
         return cal_fail(err, CAL_INVALID, "accuracy_not_met",
                         "accuracy.max_drop of %g cannot be met with any layer quantized: %s drops "
                         "by %g with all of them, and still too much with only the most harmless; "
@@ -132,14 +132,14 @@ cal_status cal_task_quantize(cal_task *task, cal_error *err)
         return cal_fail(err, CAL_CONFLICT, "model_required",
                         "this calibration has no model to quantize; create one with a model, and "
                         "give it these ranges in its recipe");
-    CAL_SCOPED(cal_outcome) outcome = {0};
-    CAL_TRY(cal_outcome_reach(shop, &outcome, err));
-    cal_warn_of_calibration(shop->warnings, outcome.trial.plan, shop->stats);
+    CAL_SCOPED(cal_solution) solution = {0};
+    CAL_TRY(cal_solve(shop, &solution, err));
+    cal_warn_of_calibration(shop->warnings, solution.trial.plan, shop->stats);
     repeat_fit_warnings(shop);
 
-    json_t *summary = summarise(shop, &outcome);
+    json_t *summary = summarise(shop, &solution);
     json_object_set_new(task->result, "summary", summary);
-    CAL_TRY(write_report(shop, &outcome, summary, err));
-    CAL_TRY(check_requirements(&shop->asked, &outcome, summary, err));
-    return write_model(task, outcome.model, err);
+    CAL_TRY(write_report(shop, &solution, summary, err));
+    CAL_TRY(check_requirements(&shop->asked, &solution, summary, err));
+    return write_model(task, solution.model, err);
 }

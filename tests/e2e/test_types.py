@@ -164,6 +164,7 @@ def test_overrides(dense):
     assert (result.input("gemm1").dtype, result.input("gemm2").dtype) == ("uint8", "uint16")
     assert (result.weight("gemm1").scale.size, result.weight("gemm2").scale.size) == (1, 10)
     assert dense.plain(overrides={"input": {"dtype": "float"}}).quantized_layers() == {"gemm2"}
+    assert "override_unused" in dense.plain(overrides={"logits": {"dtype": "int8"}}).warnings
     assert "relu1_out" in dense.refusal(overrides={"relu_out": {"dtype": "int8"}})["detail"]
 
 
@@ -174,6 +175,12 @@ def test_given_ranges_come_before_computed_ones(dense):
         100,
     )
     assert result.weight("gemm1").scale == pytest.approx(0.01)
+
+
+def test_ranges_of_the_original_model_may_name_folded_tensors(convolutional):
+    ranges = {"conv1_out": [-9, 9], "batchnormalization1_out": [-9, 9], "relu1_out": [0, 2.55]}
+    assert convolutional.plain(ranges=ranges).input("conv2").scale == pytest.approx(0.01)
+    assert convolutional.refusal(ranges={"conv1_output": [0, 1]})["code"] == "unknown_tensor"
 
 
 def test_given_ranges_need_no_data(daemon, case):

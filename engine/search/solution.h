@@ -9,8 +9,8 @@ typedef struct {
     json_t *costs;    /* as cost.h has them */
     json_t *check;    /* NULL when there was none */
     json_t *accuracy; /* NULL without a budget */
-} cal_outcome;
+} cal_solution;
 
-/* The outcome borrows from the workshop, and adds to its warnings and decisions. */
-cal_status cal_outcome_reach(cal_workshop *shop, cal_outcome *out, cal_error *err);
-void cal_outcome_clear(cal_outcome *outcome);
+/* The solution borrows from the workshop, and adds to its warnings and decisions. */
+cal_status cal_solve(cal_workshop *shop, cal_solution *out, cal_error *err);
+void cal_solution_clear(cal_solution *solution);

@@ -1,4 +1,4 @@
-#include "engine/refine/tapped.h"
+#include "engine/refine/probe.h"
 
 #include "engine/base/parallel.h"
 #include "engine/graph/edit.h"
@@ -8,7 +8,7 @@
 typedef struct {
     cal_session *session;
     const cal_samples *samples;
-    cal_tapped_visit visit;
+    cal_probe_visit visit;
     void *user;
     size_t batch;
 } pass;
@@ -26,27 +26,27 @@ static void cut_after(cal_model *model, const char *name)
     cal_model_tidy(model);
 }
 
-cal_status cal_tapped_create(const cal_model *model, const char *const *names, size_t count,
-                             cal_optimization optimization, cal_tapped **out, cal_error *err)
+cal_status cal_probe_create(const cal_model *model, const char *const *names, size_t count,
+                            cal_optimization optimization, cal_probe **out, cal_error *err)
 {
-    CAL_OWNED(cal_tapped) tapped = cal_alloc(1, sizeof *tapped);
-    tapped->model = cal_model_clone(model);
+    CAL_OWNED(cal_probe) probe = cal_alloc(1, sizeof *probe);
+    probe->model = cal_model_clone(model);
     if (count == 1)
-        cut_after(tapped->model, names[0]);
-    CAL_TRY(cal_taps_insert(tapped->model, names, count, err));
+        cut_after(probe->model, names[0]);
+    CAL_TRY(cal_taps_insert(probe->model, names, count, err));
     cal_session_options options = {.optimization = optimization};
-    CAL_TRY(cal_session_create(tapped->model, &options, &tapped->session, err));
-    *out = CAL_TAKE(tapped);
+    CAL_TRY(cal_session_create(probe->model, &options, &probe->session, err));
+    *out = CAL_TAKE(probe);
     return CAL_OK;
 }
 
-void cal_tapped_free(cal_tapped *tapped)
+void cal_probe_free(cal_probe *probe)
 {
-    if (!tapped)
+    if (!probe)
         return;
-    cal_session_free(tapped->session);
-    cal_model_free(tapped->model);
-    free(tapped);
+    cal_session_free(probe->session);
+    cal_model_free(probe->model);
+    free(probe);
 }
 
 static void forward(void *user, size_t tap, const cal_tensor *tensor)
@@ -65,9 +65,9 @@ static cal_status run_batch(void *user, int thread, size_t batch, cal_error *err
     return cal_session_run(own.session, &own.samples->batches[batch].inputs, &sink, &outputs, err);
 }
 
-cal_status cal_tapped_run(cal_tapped *tapped, const cal_samples *samples, int threads,
-                          cal_tapped_visit visit, void *user, cal_error *err)
+cal_status cal_probe_run(cal_probe *probe, const cal_samples *samples, int threads,
+                         cal_probe_visit visit, void *user, cal_error *err)
 {
-    pass shared = {tapped->session, samples, visit, user, 0};
+    pass shared = {probe->session, samples, visit, user, 0};
     return cal_parallel_for(threads, samples->count, run_batch, &shared, err);
 }

@@ -1,4 +1,4 @@
-#include "engine/search/outcome.h"
+#include "engine/search/solution.h"
 
 #include "engine/base/json.h"
 #include "engine/rewrite/rewrite.h"
@@ -9,13 +9,13 @@
 #include "engine/search/restore.h"
 #include "engine/search/variant.h"
 
-void cal_outcome_clear(cal_outcome *outcome)
+void cal_solution_clear(cal_solution *solution)
 {
-    cal_model_free(outcome->model);
-    cal_trial_clear(&outcome->trial);
-    json_decref(outcome->costs);
-    json_decref(outcome->check);
-    json_decref(outcome->accuracy);
+    cal_model_free(solution->model);
+    cal_trial_clear(&solution->trial);
+    json_decref(solution->costs);
+    json_decref(solution->check);
+    json_decref(solution->accuracy);
 }
 
 /* Fails early, before any replay, on a recipe that does not fit the model or leaves it no work. */
@@ -47,16 +47,16 @@ static bool may_restore(const cal_recipe *asked)
            !(activations && (activations->bits < 8 || activations->is_float));
 }
 
-static void warn_of_result(cal_workshop *shop, const cal_outcome *outcome, const json_t *latency)
+static void warn_of_result(cal_workshop *shop, const cal_solution *solution, const json_t *latency)
 {
-    const cal_verdict *verdict = &outcome->trial.verdict;
-    const cal_plan *plan = outcome->trial.plan;
+    const cal_verdict *verdict = &solution->trial.verdict;
+    const cal_plan *plan = solution->trial.plan;
     if (verdict->sqnr_db < CAL_COLLAPSE_DB)
         cal_warn(shop->warnings, "low_sqnr",
                  "the worst output's SQNR is %.1f dB; evaluate the model on your task, and set "
                  "accuracy in the recipe if it has lost too much",
                  verdict->sqnr_db);
-    else if (cal_trial_quality_db(&outcome->trial) < CAL_COLLAPSE_DB)
+    else if (cal_trial_quality_db(&solution->trial) < CAL_COLLAPSE_DB)
         cal_warn(shop->warnings, "rare_values_lost",
                  "the outputs' rare large values, such as a detector's detections, have an SQNR of "
                  "only %.1f dB; look for a stray fit, or set accuracy in the recipe",
@@ -74,19 +74,19 @@ static void warn_of_result(cal_workshop *shop, const cal_outcome *outcome, const
                  "and the check went round them; use the target cpu to run it here");
 }
 
-static cal_status check(cal_workshop *shop, cal_outcome *outcome, cal_error *err)
+static cal_status check(cal_workshop *shop, cal_solution *solution, cal_error *err)
 {
     cal_task_progress(shop->task, "checking", 0, 1);
     CAL_OWNED(cal_model) comparable = NULL;
-    CAL_TRY(cal_rewrite(outcome->trial.plan, true, &comparable, err));
+    CAL_TRY(cal_rewrite(solution->trial.plan, true, &comparable, err));
     json_t *latency = NULL;
     CAL_TRY(cal_latency_compare(shop->prepared->model, comparable, shop->judged.batches,
                                 shop->task->threads, &latency, err));
-    const cal_verdict *verdict = &outcome->trial.verdict;
-    outcome->check = json_pack("{s:f, s:f, s:o}", "sqnr_db", verdict->sqnr_db, "rare_sqnr_db",
-                               verdict->rare_sqnr_db, "latency", latency);
-    json_object_update_missing(outcome->check, verdict->details);
-    warn_of_result(shop, outcome, latency);
+    const cal_verdict *verdict = &solution->trial.verdict;
+    solution->check = json_pack("{s:f, s:f, s:o}", "sqnr_db", verdict->sqnr_db, "rare_sqnr_db",
+                                verdict->rare_sqnr_db, "latency", latency);
+    json_object_update_missing(solution->check, verdict->details);
+    warn_of_result(shop, solution, latency);
     return CAL_OK;
 }
 
@@ -116,7 +116,7 @@ static cal_status check_loads(const cal_plan *plan, const cal_model *model, cal_
                     cal_runtime_version(), err->detail);
 }
 
-cal_status cal_outcome_reach(cal_workshop *shop, cal_outcome *out, cal_error *err)
+cal_status cal_solve(cal_workshop *shop, cal_solution *out, cal_error *err)
 {
     const cal_recipe *asked = &shop->asked;
     CAL_TRY(check_feasible(shop, err));
