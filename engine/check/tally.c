@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     const float *expected, *actual;
     size_t count;
+    const float *mask; /* for each token, or NULL */
 } sample;
 
 typedef struct {
@@ -182,28 +183,40 @@ static void add_threshold(cal_tally *tally, sample values, layout around, double
     ratio_add(&tally->figures[CAL_CANDIDATE_HITS], (double)candidate, 1);
 }
 
+/* Ones for tokens and zeros for padding. An additive mask, and a "padding mask", are the reverse.
+ */
+static bool marks_tokens(const cal_tensor *input)
+{
+    if (!strcasestr(input->name, "mask") || strcasestr(input->name, "pad"))
+        return false;
+    bool any = false;
+    for (size_t i = 0, count = cal_shape_count(&input->shape); i < count; i++) {
+        double value = cal_tensor_at(input, i);
+        if (value != 0 && value != 1)
+            return false;
+        any |= value == 1;
+    }
+    return any;
+}
+
 const cal_tensor *cal_token_mask(const cal_batch *batch, const cal_tensor *output)
 {
     CAL_EACH (input, batch->inputs.items, batch->inputs.count)
-        if (output->shape.rank == 3 && input->shape.rank == 2 && strcasestr(input->name, "mask") &&
+        if (output->shape.rank == 3 && input->shape.rank == 2 &&
             input->shape.dims[0] == output->shape.dims[0] &&
-            input->shape.dims[1] == output->shape.dims[1])
+            input->shape.dims[1] == output->shape.dims[1] && marks_tokens(input))
             return input;
     return NULL;
 }
 
-static void add_pooled(cal_tally *tally, sample values, size_t width, const cal_tensor *mask,
-                       size_t first_token)
+static void add_pooled(cal_tally *tally, sample values, size_t width)
 {
     CAL_AUTO double *sums = cal_alloc(2 * width, sizeof *sums);
-    for (size_t token = 0; token < values.count / width; token++) {
-        if (mask && cal_tensor_at(mask, first_token + token) == 0)
-            continue;
+    for (size_t token = 0; token < values.count / width; token++)
         for (size_t i = 0; i < width; i++) {
             sums[i] += values.expected[token * width + i];
             sums[width + i] += values.actual[token * width + i];
         }
-    }
     double signal = 0, energy = 0, dot = 0;
     for (size_t i = 0; i < width; i++) {
         signal += sums[i] * sums[i];
@@ -242,10 +255,13 @@ static cal_status add_classes(cal_tally *tally, sample values, layout around,
                               cal_error *err)
 {
     size_t positions = around.outer * around.inner;
-    double same = 0, labelled = 0, correct = 0, reference_correct = 0;
+    double compared = 0, same = 0, labelled = 0, correct = 0, reference_correct = 0;
     for (size_t i = 0; i < positions; i++) {
+        if (values.mask && around.size > 1 && values.mask[i] == 0)
+            continue;
         double expected = class_at(values.expected, around, i);
         double actual = class_at(values.actual, around, i);
+        compared++;
         same += expected == actual;
         double label = labels ? class_at(labels, of_labels, i) : -1;
         if (label < 0)
@@ -255,7 +271,7 @@ static cal_status add_classes(cal_tally *tally, sample values, layout around,
         correct += actual == label;
         reference_correct += expected == label;
     }
-    ratio_add(&tally->figures[CAL_SAME_CLASS], same, (double)positions);
+    ratio_add(&tally->figures[CAL_SAME_CLASS], same, compared);
     if (labels) {
         ratio_add(&tally->figures[CAL_CORRECT], correct, labelled);
         ratio_add(&tally->figures[CAL_REFERENCE_CORRECT], reference_correct, labelled);
@@ -297,6 +313,16 @@ static void replace_non_finite(float *expected, float *actual, size_t count)
             actual[i] = -BROKEN_VALUE;
 }
 
+/* Nobody reads what a model gives for padding, yet it may be most of the output and of its error.
+ */
+static void blank_padding(float *values, const cal_shape *shape, const float *mask)
+{
+    size_t width = (size_t)shape->dims[2];
+    for (size_t token = 0; token < (size_t)(shape->dims[0] * shape->dims[1]); token++)
+        if (mask[token] == 0)
+            memset(values + token * width, 0, width * sizeof *values);
+}
+
 /* How many samples the output's first axis counts; 1 if it is not a batch axis. */
 static size_t count_rows(const cal_comparison *pair, size_t *real)
 {
@@ -327,8 +353,7 @@ static cal_status lay_out_labels(const cal_comparison *pair, layout classes, siz
                     cal_shape_text(&pair->expected->shape).text);
 }
 
-static void add_values(cal_tally *tally, const cal_comparison *pair, sample values, layout channels,
-                       size_t row)
+static void add_values(cal_tally *tally, const cal_comparison *pair, sample values, layout channels)
 {
     const cal_shape *shape = &pair->expected->shape;
     if (!cal_dtype_is_float(pair->expected->dtype)) {
@@ -343,8 +368,7 @@ static void add_values(cal_tally *tally, const cal_comparison *pair, sample valu
     if (!isnan(pair->threshold))
         add_threshold(tally, values, channels, pair->threshold);
     if (shape->rank == 3 && cal_shape_equal(shape, &pair->actual->shape))
-        add_pooled(tally, values, (size_t)shape->dims[2],
-                   cal_token_mask(pair->batch, pair->expected), row * (size_t)shape->dims[1]);
+        add_pooled(tally, values, (size_t)shape->dims[2]);
 }
 
 cal_status cal_tally_add(cal_tally *tally, const cal_comparison *pair, cal_error *err)
@@ -360,6 +384,14 @@ cal_status cal_tally_add(cal_tally *tally, const cal_comparison *pair, cal_error
     if (!expected || !actual)
         return CAL_NO_MEMORY;
     replace_non_finite(expected, actual, count);
+    const cal_tensor *tokens = alike ? cal_token_mask(pair->batch, pair->expected) : NULL;
+    CAL_AUTO float *mask = tokens ? as_floats(tokens, cal_shape_count(&tokens->shape), err) : NULL;
+    if (tokens && !mask)
+        return CAL_NO_MEMORY;
+    if (mask) {
+        blank_padding(expected, shape, mask);
+        blank_padding(actual, shape, mask);
+    }
 
     size_t real = 0, rows = count_rows(pair, &real), each = count / rows;
     layout channels = layout_around(shape, alike ? channel_axis(shape, rows) : -1, each);
@@ -374,8 +406,9 @@ cal_status cal_tally_add(cal_tally *tally, const cal_comparison *pair, cal_error
             return CAL_NO_MEMORY;
     }
     for (size_t row = 0; row < real; row++) {
-        sample values = {expected + row * each, actual + row * each, each};
-        add_values(tally, pair, values, channels, row);
+        sample values = {expected + row * each, actual + row * each, each,
+                         mask ? mask + row * (size_t)shape->dims[1] : NULL};
+        add_values(tally, pair, values, channels);
         if (pair->classes)
             CAL_TRY(add_classes(tally, values, classes, pair,
                                 labels ? labels + row * labels_each : NULL, of_labels, err));

@@ -101,6 +101,17 @@ def test_embeddings_are_pooled_under_their_mask(daemon):
     assert result["score"] == pytest.approx(cosines(expected, actual).mean(), abs=1e-5)
 
 
+def test_padding_is_left_out(daemon):
+    reference = transformer()
+    model, data = perturbed(reference, 0.3), samples(reference)
+    expected, actual = (
+        run(m, data)["hidden"][data["attention_mask"] == 1] for m in (reference, model)
+    )
+    result = evaluate(daemon, model, reference, data, metric="top1", fit={"batch_size": 5})
+    assert result["sqnr_db"] == pytest.approx(sqnr_db(expected, actual), abs=1e-3)
+    assert result["score"] == pytest.approx(np.mean(expected.argmax(1) == actual.argmax(1)))
+
+
 def detector(ceiling):
     """Background and face scores for 2,000 anchors. A low ceiling on logits loses every face."""
     g = Graph()
