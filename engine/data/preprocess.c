@@ -100,7 +100,7 @@ static cal_resize_axis center(cal_rounding_style style, int64_t length, int64_t 
 {
     int64_t excess = length - wanted;
     if (excess <= 0) {
-        *padding = (size_t)(-excess / 2);
+        *padding = (size_t)((style == CAL_AS_HUGGING_FACE) - excess) / 2;
         return (cal_resize_axis){(size_t)length, 0, (size_t)length};
     }
     *padding = 0;

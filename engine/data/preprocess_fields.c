@@ -106,26 +106,29 @@ typedef struct {
     cal_filter filter;
     bool shortest_edge; /* the meaning of a size that is one number */
     bool crops, normalizes;
+    bool own_steps; /* it changes sizes in a way that no field shows */
 } processor;
 
 static const processor *find_processor(const json_t *config)
 {
     static const processor processors[] = {
-        {"Beit", CAL_FILTER_BICUBIC, false, true, true},
-        {"Bit", CAL_FILTER_BICUBIC, true, true, true},
-        {"Blip", CAL_FILTER_BICUBIC, false, false, true},
-        {"CLIP", CAL_FILTER_BICUBIC, true, true, true},
-        {"ChineseCLIP", CAL_FILTER_BICUBIC, true, true, true},
-        {"ConditionalDetr", CAL_FILTER_BILINEAR, true, false, true},
-        {"ConvNext", CAL_FILTER_BICUBIC, true, false, true},
-        {"DeformableDetr", CAL_FILTER_BILINEAR, true, false, true},
-        {"DeiT", CAL_FILTER_BICUBIC, false, true, true},
-        {"Detr", CAL_FILTER_BILINEAR, true, false, true},
-        {"MobileNet", CAL_FILTER_BILINEAR, true, true, true},
-        {"MobileViT", CAL_FILTER_BICUBIC, true, true, false},
-        {"RTDetr", CAL_FILTER_BILINEAR, false, false, false},
-        {"Siglip", CAL_FILTER_BICUBIC, false, false, true},
-        {"", CAL_FILTER_BILINEAR, false, false, true}, /* ViT, and the rest */
+        {"Beit", CAL_FILTER_BICUBIC, false, false, true, false},
+        {"Bit", CAL_FILTER_BICUBIC, true, true, true, false},
+        {"Blip", CAL_FILTER_BICUBIC, false, false, true, false},
+        {"CLIP", CAL_FILTER_BICUBIC, true, true, true, false},
+        {"ChineseCLIP", CAL_FILTER_BICUBIC, true, true, true, false},
+        {"ConditionalDetr", CAL_FILTER_BILINEAR, true, false, true, false},
+        {"ConvNext", CAL_FILTER_BICUBIC, true, false, true, false},
+        {"DeformableDetr", CAL_FILTER_BILINEAR, true, false, true, false},
+        {"DeiT", CAL_FILTER_BICUBIC, false, true, true, false},
+        {"Detr", CAL_FILTER_BILINEAR, true, false, true, false},
+        {"Levit", .own_steps = true},
+        {"MobileNet", CAL_FILTER_BILINEAR, true, true, true, false},
+        {"MobileViT", CAL_FILTER_BICUBIC, true, true, false, false},
+        {"RTDetr", CAL_FILTER_BILINEAR, false, false, false, false},
+        {"Siglip", CAL_FILTER_BICUBIC, false, false, true, false},
+        {"Yolos", .own_steps = true},
+        {"", CAL_FILTER_BILINEAR, false, false, true, false}, /* ViT, and the rest */
     };
     const char *type = cal_json_string_at(config, "image_processor_type");
     type = type ? type : cal_json_string_at(config, "feature_extractor_type");
@@ -183,8 +186,13 @@ static void apply_crop_share(const cal_fields *fields, cal_preprocess *out)
 }
 
 /* Steps that would silently be missing from the result. */
-static void refuse_other_steps(const cal_fields *fields, bool is_convnext)
+static void refuse_other_steps(const cal_fields *fields, const processor *kind, bool is_convnext)
 {
+    static const char remedy[] = "give resize, crop, mean and std instead, or run the processor "
+                                 "yourself and send its arrays";
+    if (kind->own_steps)
+        cal_field_fail(fields, "image_processor_type", "is %s's, which resizes in its own way; %s",
+                       kind->prefix, remedy);
     static const char *const steps[] = {
         "keep_aspect_ratio", "size_divisor",   "do_thumbnail",         "do_align_long_axis",
         "include_top",       "rescale_offset", "image_grid_pinpoints", "do_image_splitting",
@@ -194,9 +202,7 @@ static void refuse_other_steps(const cal_fields *fields, bool is_convnext)
     for (size_t i = 0; i < CAL_COUNT(steps); i++) {
         const json_t *value = cal_field(fields, steps[i]);
         if (value && !json_is_false(value) && !(is_convnext && cal_equal(steps[i], "crop_pct")))
-            cal_field_fail(fields, steps[i],
-                           "is a step that calibd does not have; give resize, crop, mean and std "
-                           "instead, or run the processor yourself and send its arrays");
+            cal_field_fail(fields, steps[i], "is a step that calibd does not have; %s", remedy);
     }
 }
 
@@ -204,7 +210,7 @@ static void read_processor(const cal_fields *fields, cal_preprocess *out)
 {
     const processor *kind = find_processor(fields->object);
     bool is_convnext = cal_equal(kind->prefix, "ConvNext");
-    refuse_other_steps(fields, is_convnext);
+    refuse_other_steps(fields, kind, is_convnext);
     out->style = CAL_AS_HUGGING_FACE;
     if (flag(fields, "do_resize", true))
         read_processor_size(fields, kind, out);

@@ -1,0 +1,62 @@
+"""furiosa-quantizer's Calibrator, which does the work behind optimum-furiosa's `fit`."""
+
+import numpy as np
+import onnx
+import pytest
+from builders import dense_net, samples
+from furiosa.quantizer import CalibrationMethod, Calibrator
+from streams import SHAPES, fit_stream, one_layer, squared_error, stream
+
+
+def their_ranges(model, calls, method, symmetric):
+    kind = getattr(CalibrationMethod, f"{method}_{'SYM' if symmetric else 'ASYM'}")
+    calibrator = Calibrator(onnx.shape_inference.infer_shapes(model), kind)
+    for batches in calls:
+        calibrator.collect_data([batch] for batch in batches)
+    return calibrator.compute_range()
+
+
+def error_of(values, low, high):
+    low, high = min(low, 0), max(high, 0)
+    scale = (high - low) / 255
+    return squared_error(values, scale, round(-low / scale))
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_min_max_of_inner_tensors_over_several_calls(daemon, symmetric):
+    model = dense_net(batch=4)
+    batches = samples(model)["input"].reshape(2, 4, 4, 16)
+    calibration = daemon.calibrate(model)
+    for call in batches:
+        daemon.fit(calibration, call.reshape(-1, 16))
+    theirs = their_ranges(model, batches, "MIN_MAX", symmetric)
+    ours = daemon.ranges(calibration, method="minmax", symmetric=symmetric)["ranges"]
+    assert {"input", "relu1_out"} <= ours.keys()
+    for name, ends in ours.items():
+        assert ends == pytest.approx(theirs[name], rel=1e-5), name
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_percentile(daemon, shape, symmetric):
+    batches = stream(shape, batches=40)
+    theirs = their_ranges(one_layer(batches.shape[1])[0], [batches], "PERCENTILE", symmetric)["x"]
+    ours = daemon.ranges(fit_stream(daemon, batches), method="percentile", symmetric=symmetric)
+    assert ours["ranges"]["x"] == pytest.approx(theirs, abs=0.005 * np.ptp(theirs))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize(("method", "slack"), [("mse", 1.02), ("sqnr", 1.25), ("entropy", 1.25)])
+def test_searches_lose_no_more(daemon, shape, symmetric, method, slack):
+    """The searches are not the same, so they are compared by the error that they leave."""
+    batches = stream(shape, batches=40)
+    theirs = their_ranges(one_layer(batches.shape[1])[0], [batches], method.upper(), symmetric)["x"]
+    ours = daemon.ranges(
+        fit_stream(daemon, batches),
+        method=method,
+        symmetric=symmetric,
+        scale_convention="full",
+        activations={"dtype": "int8"},
+    )["ranges"]["x"]
+    assert error_of(batches, *ours) <= slack * error_of(batches, *theirs), (ours, theirs)
