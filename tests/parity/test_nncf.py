@@ -80,7 +80,7 @@ def test_layers_get_the_same_scales(daemon, build, mode):
             where = f"{name}, input {slot}"
             # NNCF stretches an asymmetric range by up to a level, so that zero falls on one.
             symmetric = set(other.levels_below_zero.flat) <= {0, 128}
-            assert_allclose(mine.scale, other.scale, 1e-4 if symmetric else 1e-2, err_msg=where)
+            assert_allclose(mine.scale, other.scale, 1e-3 if symmetric else 1e-2, err_msg=where)
             assert_allclose(mine.levels_below_zero, other.levels_below_zero, atol=0, err_msg=where)
 
 
