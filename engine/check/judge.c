@@ -84,5 +84,8 @@ cal_status cal_judge_score(cal_judge *judge, const cal_model *candidate,
     for (size_t i = outputs; i < used.count * outputs; i++)
         cal_tally_merge(&tallies[i % outputs], &tallies[i]);
     *out = cal_rubric_verdict(&judge->rubric, tallies, cal_samples_total(&used));
+    CAL_EACH (batch, judge->expected, used.count)
+        CAL_EACH (output, batch->items, batch->count)
+            out->values += cal_shape_count(&output->shape);
     return CAL_OK;
 }

@@ -23,6 +23,7 @@ typedef struct {
     /* The metric, and how far below the float model's it is. With no labels the float model scores
      * 1; for sqnr the drop is the noise-to-signal power ratio. */
     double score, drop;
+    size_t values; /* how many output values a judge compared */
     /* {samples, metric, score, reference_score, drop, outputs: {name: {sqnr_db, cosine, ...}}} */
     json_t *details;
 } cal_verdict;

@@ -54,6 +54,13 @@ static cal_recipe plain_recipe(const cal_recipe *asked)
     return recipe;
 }
 
+/* The standard deviation of the difference between two equally good models' SQNR: with few output
+ * values, such as two logits for each of a dozen samples, it is large. */
+static double chance_db(const chooser *self)
+{
+    return 10 / M_LN10 * 2 / sqrt((double)self->best.verdict.values + 1);
+}
+
 /* Keeps the candidate if it is better, and gives its gain. */
 static cal_status attempt(chooser *self, const cal_recipe *candidate, double needed_db,
                           double *gain_db, cal_error *err)
@@ -99,7 +106,7 @@ static cal_status try_rounding(chooser *self, cal_error *err)
     cal_recipe candidate = self->best.plan->recipe;
     candidate.rounding = CAL_ROUNDING_NEAREST;
     double gain_db = 0;
-    CAL_TRY(attempt(self, &candidate, 0, &gain_db, err));
+    CAL_TRY(attempt(self, &candidate, chance_db(self), &gain_db, err));
     decide(self, "rounding", json_string(cal_rounding_names[self->best.plan->recipe.rounding]),
            "compensated rounding", -gain_db);
     return CAL_OK;
@@ -110,7 +117,7 @@ static cal_status try_bias_correction(chooser *self, cal_error *err)
     cal_recipe candidate = self->best.plan->recipe;
     candidate.bias_correction = CAL_BIAS_FAST;
     double gain_db = 0;
-    CAL_TRY(attempt(self, &candidate, least_gain_db, &gain_db, err));
+    CAL_TRY(attempt(self, &candidate, least_gain_db + chance_db(self), &gain_db, err));
     decide(self, "bias_correction",
            json_string(cal_bias_correction_names[self->best.plan->recipe.bias_correction]),
            "fast correction", gain_db);
@@ -123,8 +130,9 @@ static cal_status try_methods(chooser *self, cal_error *err)
     cal_recipe candidate = self->best.plan->recipe;
     candidate.activations.method = CAL_METHOD_AUTO;
     double gain_db = 0;
-    CAL_TRY(attempt(self, &candidate, least_risky_gain_db, &gain_db, err));
-    decide(self, "method", json_string(gain_db >= least_risky_gain_db ? "per tensor" : "minmax"),
+    CAL_TRY(attempt(self, &candidate, least_risky_gain_db + chance_db(self), &gain_db, err));
+    bool kept = self->best.plan->recipe.activations.method == CAL_METHOD_AUTO;
+    decide(self, "method", json_string(kept ? "per tensor" : "minmax"),
            "giving each tensor the method of least estimated error, rather than minmax,", gain_db);
     return CAL_OK;
 }
