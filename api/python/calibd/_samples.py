@@ -90,6 +90,12 @@ class Binder:
         return arrays
 
 
+def _is_indexable(data: object) -> bool:
+    """torch's and Hugging Face's streams have a __getitem__ too, but not one that gives items."""
+    is_stream = any(kind.__name__ == "IterableDataset" for kind in type(data).__mro__)
+    return hasattr(data, "__len__") and hasattr(data, "__getitem__") and not is_stream
+
+
 def _count(batch: Arrays) -> int:
     counts = {name: len(np.atleast_1d(array)) for name, array in batch.items()}
     if len(set(counts.values())) > 1:
@@ -139,11 +145,7 @@ class Series:
     verbatim: bool  # each item is one run of the model, as with layout="feeds"
 
     def samples(self, data: Any) -> Iterator[Arrays]:
-        indexable = hasattr(data, "__len__") and hasattr(data, "__getitem__")
-        # torch's and Hugging Face's streams inherit a __getitem__ that does not work.
-        indexable = indexable and not any(
-            "Iterable" in kind.__name__ and kind is not Iterable for kind in type(data).__mro__
-        )
+        indexable = _is_indexable(data)
         items = data
         if indexable:
             order = np.arange(len(data))
