@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import builders
+import calibd
 import numpy as np
 import onnx
 import pytest
@@ -189,6 +190,17 @@ def test_tokens(start_daemon, monkeypatch):
     quantize(*arguments, "--token-file", "token")
     monkeypatch.setenv("CALIBD_TOKEN", secret)
     quantize(*arguments)
+
+
+def test_both_clients_verify_certificates(start_daemon):
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
+    subprocess.run([*request.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True)
+    url = start_daemon("--tls-cert", "cert", "--tls-key", "key").url
+    assert "--ca-file" in refusal("quantize", "model.onnx", "data.npz", "-o", "out", "--url", url)
+    quantize("model.onnx", "data.npz", "--url", url, "--ca-file", "cert", *QUICK)
+    with pytest.raises(calibd.CalibdError, match="ca_file"):
+        calibd.Client(url).upload_model("out.onnx")
+    assert calibd.Client(url, ca_file="cert").upload_model("out.onnx")
 
 
 def test_a_terminal_gets_a_progress_bar():
