@@ -45,21 +45,29 @@ struct cal_work {
 
 static const cal_error not_needed = {CAL_BUSY, "cancelled", "the worker is no longer needed"};
 
+static cal_status seal_all(cal_outcome *outcome, cal_error *err)
+{
+    CAL_EACH (output, outcome->outputs, outcome->output_count)
+        CAL_TRY(cal_file_hash(&output->file, !cal_equal(output->role, "body"), err));
+    CAL_EACH (output, outcome->outputs, outcome->output_count)
+        if (!cal_equal(output->role, "body"))
+            CAL_TRY(cal_file_sync(&output->file, err));
+    return CAL_OK;
+}
+
 static void seal_outputs(uv_work_t *sealing)
 {
     cal_outcome *outcome = &((cal_work *)sealing->data)->outcome;
     bool failed = outcome->error.status != CAL_OK;
-    size_t kept = 0;
-    CAL_EACH (output, outcome->outputs, outcome->output_count) {
-        cal_error err;
-        if (failed && !cal_equal(output->role, "report"))
-            continue;
-        if (cal_file_seal(&output->file, !cal_equal(output->role, "body"), &err) == CAL_OK)
-            outcome->outputs[kept++] = *output;
-        else if (!failed)
-            outcome->error = err;
+    if (failed) { /* only a report is of any use then */
+        const cal_file *report = cal_outcome_file(outcome, "report");
+        outcome->output_count = report != NULL;
+        if (report)
+            outcome->outputs[0] = (cal_output){"report", *report};
     }
-    outcome->output_count = kept;
+    cal_error ignored;
+    if (seal_all(outcome, failed ? &ignored : &outcome->error) != CAL_OK)
+        outcome->output_count = 0;
 }
 
 static void report_outcome(uv_work_t *sealing, int status)

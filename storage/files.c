@@ -14,13 +14,11 @@
 
 enum { READ_BYTES = 1 << 18, LARGE_FILE_BYTES = 4 << 20 };
 
-static cal_status seal_descriptor(int fd, cal_file *file, bool durable, cal_error *err)
+static cal_status hash_descriptor(int fd, cal_file *file, cal_error *err)
 {
     struct stat info;
     if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode))
         return cal_fail(err, CAL_INTERNAL, "internal_error", "%s is not a file", file->path);
-    if (durable) /* the disk works while the hash is computed */
-        (void)sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
 
     CAL_AUTO uint8_t *block = cal_alloc(READ_BYTES, 1);
     struct sha256_ctx hash;
@@ -33,17 +31,33 @@ static cal_status seal_descriptor(int fd, cal_file *file, bool durable, cal_erro
         file->size_bytes += (uint64_t)count;
     }
     file->digest = cal_digest_finish(&hash);
-    if (durable && fdatasync(fd) != 0)
-        return cal_fail_errno(err, "cannot sync %s", file->path);
     return CAL_OK;
 }
 
-cal_status cal_file_seal(cal_file *file, bool durable, cal_error *err)
+static int open_plain(const cal_file *file)
 {
-    int fd = open(file->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    return open(file->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+}
+
+cal_status cal_file_hash(cal_file *file, bool will_sync, cal_error *err)
+{
+    int fd = open_plain(file);
     if (fd < 0)
         return cal_fail_errno(err, "cannot open %s", file->path);
-    cal_status status = seal_descriptor(fd, file, durable, err);
+    if (will_sync)
+        (void)sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    cal_status status = hash_descriptor(fd, file, err);
+    close(fd);
+    return status;
+}
+
+cal_status cal_file_sync(const cal_file *file, cal_error *err)
+{
+    int fd = open_plain(file);
+    if (fd < 0)
+        return cal_fail_errno(err, "cannot open %s", file->path);
+    cal_status status =
+        fdatasync(fd) == 0 ? CAL_OK : cal_fail_errno(err, "cannot sync %s", file->path);
     close(fd);
     return status;
 }

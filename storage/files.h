@@ -11,9 +11,10 @@ typedef struct {
     uint64_t size_bytes;
 } cal_file;
 
-/* Hashes the regular file at file->path. If `durable`, also syncs it, as cal_file_put() requires.
- * It blocks, needs no store, and does not follow a link. */
-cal_status cal_file_seal(cal_file *file, bool durable, cal_error *err);
+/* A file is sealed once it is hashed and synced. Both block, need no store, and follow no link.
+ * With `will_sync` the disk starts on the file at once, so that several can share one wait. */
+cal_status cal_file_hash(cal_file *file, bool will_sync, cal_error *err);
+cal_status cal_file_sync(const cal_file *file, cal_error *err);
 
 /* Gives a sealed or already stored file to a record, in place of any that had the role. The file
  * is linked, so the caller still removes the original. */

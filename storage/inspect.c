@@ -50,7 +50,8 @@ static cal_status copy_file(const cal_store *store, const char *digest, const ch
     CAL_TRY(cal_mapping_open(from, &content, err));
     CAL_TRY(cal_file_write(to, content.bytes, content.size_bytes, err));
     cal_file copy = {.path = to};
-    CAL_TRY(cal_file_seal(&copy, true, err));
+    CAL_TRY(cal_file_hash(&copy, true, err));
+    CAL_TRY(cal_file_sync(&copy, err));
     if (!cal_equal(copy.digest.hex, digest))
         return cal_fail(err, CAL_IO, "damaged_file", "%s is damaged; run `calibd check`", from);
     return CAL_OK;

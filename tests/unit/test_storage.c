@@ -46,7 +46,7 @@ static json_t *put_text(cal_store *store, const char *owner, const char *text)
     cal_file file = {.path = path};
     cal_error err;
     assert_int_equal(cal_file_write(path, text, strlen(text), &err), CAL_OK);
-    assert_int_equal(cal_file_seal(&file, true, &err), CAL_OK);
+    assert_int_equal(cal_file_hash(&file, false, &err), CAL_OK);
     cal_file_put(store, owner, "upload", &file);
     unlink(path);
     return json_string(cal_file_find(store, owner, "upload").path);
