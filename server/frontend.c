@@ -149,6 +149,11 @@ static cal_status open_intake(request *self, int64_t declared_bytes, cal_error *
     return CAL_OK;
 }
 
+static int descriptor_of(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
 static bool is_admitted(struct MHD_Connection *connection)
 {
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
@@ -186,9 +191,19 @@ static void note_failure(request *self)
     }
 }
 
+/* The library polls for edges, and so misses a hang-up that came together with the last bytes.
+ * Shutting the reading side, which has ended anyway, makes another edge. */
+static void notice_hang_up(struct MHD_Connection *connection)
+{
+    char byte;
+    if (recv(descriptor_of(connection), &byte, 1, MSG_PEEK | MSG_DONTWAIT) == 0)
+        shutdown(descriptor_of(connection), SHUT_RD);
+}
+
 static enum MHD_Result receive(request *self, const char *bytes, size_t size_bytes)
 {
     self->frontend->context.metrics->upload_bytes += (int64_t)size_bytes;
+    notice_hang_up(self->connection);
     note_failure(self);
     if (self->intake)
         return cal_intake_push(self->intake, bytes, size_bytes) ? MHD_YES : suspend(self);
@@ -254,10 +269,7 @@ static void request_ended(void *user, struct MHD_Connection *connection, void **
     if (!self)
         return;
     if (self->refused_early && how == MHD_REQUEST_TERMINATED_COMPLETED_OK)
-        cal_linger(
-            frontend->loop,
-            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
-            &frontend->lingering);
+        cal_linger(frontend->loop, descriptor_of(connection), &frontend->lingering);
     cal_call_clear(&self->ticket.call);
     cal_intake_free(self->intake);
     frontend->active--;

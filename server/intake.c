@@ -35,12 +35,18 @@ cal_intake *cal_intake_create(uv_loop_t *loop, cal_body *body, void (*on_progres
     return intake;
 }
 
+static void free_buffers(cal_intake *intake)
+{
+    free(intake->filling.bytes);
+    free(intake->draining.bytes);
+    intake->filling = intake->draining = (buffer){0};
+}
+
 static void destroy(void *argument)
 {
     cal_intake *intake = argument;
     cal_body_free(intake->body);
-    free(intake->filling.bytes);
-    free(intake->draining.bytes);
+    free_buffers(intake);
     free(intake);
 }
 
@@ -85,6 +91,8 @@ static void after_drain(uv_work_t *work, int status)
         cal_intake_free(intake);
         return;
     }
+    if (intake->is_last) /* the call may now wait long for a worker */
+        free_buffers(intake);
     hand_over(intake);
     intake->on_progress(intake->user);
 }

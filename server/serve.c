@@ -7,11 +7,12 @@
 #include "server/listener.h"
 #include "server/log.h"
 
+#include <malloc.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { SHUTDOWN_TICK_MS = 5, LAST_REPLIES_MS = 500 };
+enum { SHUTDOWN_TICK_MS = 5, LAST_REPLIES_MS = 500, MAPPED_BLOCK_BYTES = 1 << 18 };
 
 typedef struct {
     cal_config config;
@@ -153,6 +154,8 @@ static cal_status serve(server *self, cal_error *err)
     uv_loop_t *loop = uv_default_loop();
     uv_disable_stdio_inheritance();
     raise_descriptor_limit();
+    /* Left to adapt, the allocator would keep the buffers of the busiest moment in its heaps. */
+    mallopt(M_MMAP_THRESHOLD, MAPPED_BLOCK_BYTES);
     setenv("UV_THREADPOOL_SIZE", "8", 0); /* uploads spend most of their time in syncs */
     CAL_TRY(cal_store_open(self->config.data_dir, &self->store, err));
     CAL_TRY(cal_listen(&self->address, &listener, err));

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 from builders import Graph, archive
-from control import MODEL, data, job, metric, resume, signal_workers, stalled_fit
+from control import MODEL, data, job, metric, names_in, resume, signal_workers, stalled_fit
 from harness import PATIENCE_SECONDS, npy, wait_until
 from PIL import Image
 
@@ -162,3 +162,13 @@ def test_worker_time(limited):
     signal_workers(daemon, signal.SIGSTOP)
     over = daemon.post(f"/v1/calibrations/{made}/compute_ranges")
     assert "--task-timeout" in over.problem(413, "time_limit")
+
+
+def test_abandoned_uploads_go_without_waiting_for_the_idle_time(limited):
+    daemon = limited("--idle-timeout", "1d")
+    for _ in range(5):
+        with daemon.connect() as client:
+            client.request("POST", "/v1/models", bytes(1_500_000), {"Content-Length": 3_000_000})
+    wait_until(lambda: metric(daemon, "upload_bytes_total") == 7_500_000, "the bytes")
+    wait_until(lambda: metric(daemon, "http_connections") == 1, "the connections to close")
+    wait_until(lambda: not names_in(daemon, "uploads"), "the files to go")
