@@ -11,16 +11,20 @@ RECIPE = {"method": "percentile", "check": False}
 
 
 class Workflow:
-    """`on_trouble(problem)` is told of each failure, or of None when there was no answer."""
+    """`on_trouble(problem)` is told of each failure, or of None when there was no answer.
 
-    def __init__(self, daemon, name, on_trouble):
+    `on_send()` is told of each new request.
+    """
+
+    def __init__(self, daemon, name, on_trouble, on_send=lambda: None):
         self.daemon = daemon
         self.keys = (f"{name}-{number}" for number in itertools.count())
-        self.on_trouble = on_trouble
+        self.on_trouble, self.on_send = on_trouble, on_send
         self.promised = {}  # path: the fields that the daemon has acknowledged
 
     def send(self, method, path, body=None, **options):
         headers = {"Idempotency-Key": next(self.keys)}
+        self.on_send()
         deadline = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline:
             try:
