@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 from builders import run, sqnr_db
+from harness import Quantized
 from onnx import helper, numpy_helper
 
 
@@ -31,6 +32,11 @@ class Qdq:
         self.types = [node.op_type for node in graph.node]
         self.warnings = {warning["code"]: warning["detail"] for warning in self.report["warnings"]}
         self.layers = {layer["name"]: layer for layer in self.report["layers"]}
+
+    @classmethod
+    def of_file(cls, content):
+        """For a model that came with no report."""
+        return cls(Quantized(content, {"warnings": [], "layers": []}, {}))
 
     def array(self, name):
         return numpy_helper.to_array(self.stored[name]) if name in self.stored else None

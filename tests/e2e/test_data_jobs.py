@@ -9,7 +9,7 @@ from batches import picture, written
 from builders import Graph, archive, conv_net, dense_net, run, samples
 from harness import as_bytes, npy, npz, run_calibd
 from PIL import Image
-from quantizers import layer_inputs
+from qdq import Qdq
 
 PLAIN = {"method": "minmax", "check": False, "smooth_quant": False, "equalize": False}
 CHUNKS = np.random.default_rng(0).uniform(0, 1, (12, 8)).astype(np.float32)
@@ -84,9 +84,9 @@ def by_command(daemon, model, data, options, folder):
 @pytest.mark.parametrize("case", CASES)
 def test_fit_options_decide_the_scales(daemon, tmp_path, route, case):
     build, data, options, largest = CASES[case]
-    result = onnx.load_from_string(route(daemon, build(), data, options, tmp_path))
-    (inputs,) = layer_inputs(result).values()
-    assert inputs[0].scale == pytest.approx(largest / 255, rel=1e-5)
+    result = Qdq.of_file(route(daemon, build(), data, options, tmp_path))
+    (layer,) = result.quantized_layers()
+    assert result.input(layer).scale == pytest.approx(largest / 255, rel=1e-5)
 
 
 @pytest.mark.parametrize("route", [by_steps, in_one_call, by_command])

@@ -3,11 +3,10 @@
 import struct
 
 import numpy as np
-import onnx
 import pytest
-from builders import Graph, conv_net, run, samples, sqnr_db, transformer
+from builders import Graph, conv_net, samples, transformer
 from numpy.testing import assert_allclose
-from quantizers import LAYERS, layer_inputs, quantizers
+from qdq import Case
 
 
 def upsampler():
@@ -18,13 +17,17 @@ def upsampler():
 
 
 def quantized(daemon, model, **recipe):
-    data = samples(model)
-    result = daemon.quantize(daemon.calibrate(model, data), check=False, **recipe).model
-    (expected,), (actual,) = run(model, data).values(), run(result, data, fused=False).values()
-    assert sqnr_db(expected, actual) > 20
-    result = onnx.load_from_string(result)
-    assert {node.domain for node in result.graph.node} == {""}
+    case = Case(daemon, model, samples(model))
+    result = case.quantize(check=False, **recipe)
+    assert result.sqnr_db(model, case.data) > 20
+    assert {node.domain for node in result.nodes.values()} == {""}
+    assert result.quantized_layers()
     return result
+
+
+def quantizers(result):
+    slots = [(name, slot) for name, node in result.nodes.items() for slot in range(len(node.input))]
+    return [found for name, slot in slots if (found := result.input(name, slot))]
 
 
 def output_channel_axis(node):
@@ -34,20 +37,19 @@ def output_channel_axis(node):
 
 @pytest.mark.parametrize("build", [conv_net, transformer, upsampler])
 def test_tensorrt(daemon, build):
-    model = quantized(daemon, build(), target="tensorrt")
-    for quantizer in quantizers(model).values():
-        assert quantizer.zero_point.dtype == np.int8  # so no bias is quantized
+    result = quantized(daemon, build(), target="tensorrt")
+    for quantizer in quantizers(result):
+        assert quantizer.dtype == "int8"  # so no bias is quantized
         assert not quantizer.zero_point.any()
         assert quantizer.zero_point.size == quantizer.scale.size
         assert (quantizer.scale > 0).all()
-        assert quantizer.stored is not None or quantizer.axis is None
-    inputs = layer_inputs(model)
-    for node in (node for node in model.graph.node if node.op_type in LAYERS):
-        activation, weight = inputs[node.name][:2]
-        if weight and weight.stored is not None:
-            assert activation and weight.axis == output_channel_axis(node)
-            assert weight.scale.size == weight.stored.shape[weight.axis]
-    assert any(all(found[:2]) for found in inputs.values())
+        assert quantizer.levels is not None or quantizer.scale.size == 1
+    for name in result.quantized_layers():
+        weight, axis = result.weight(name), output_channel_axis(result.nodes[name])
+        assert result.input(name)
+        if weight.levels is not None:
+            assert weight.attributes["axis"] == axis
+            assert weight.scale.size == weight.levels.shape[axis]
 
 
 @pytest.mark.parametrize(
@@ -64,36 +66,27 @@ def test_tensorrt(daemon, build):
     ids=str,
 )
 def test_what_tensorrt_cannot_parse_is_refused(daemon, recipe):
-    calibration = daemon.calibrate(conv_net(), samples(conv_net(), 2))
-    error = daemon.failure(daemon.start_quantize(calibration, target="tensorrt", **recipe))
-    assert "tensorrt" in error["detail"]
+    case = Case(daemon, conv_net(), samples(conv_net(), 2))
+    assert "tensorrt" in case.refusal(target="tensorrt", **recipe)["detail"]
 
 
 @pytest.mark.parametrize("build", [conv_net, transformer])
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
 def test_qnn(daemon, build, dtype):
-    model = quantized(daemon, build(), target="qnn", activations={"dtype": dtype})
-    for quantizer in quantizers(model).values():
-        if quantizer.stored is None:
-            assert (quantizer.zero_point.dtype, quantizer.axis) == (dtype, None)
-    readers = {}
-    for node in model.graph.node:
-        for name in node.input:
-            readers.setdefault(name, []).append(node)
-    inputs = layer_inputs(model)
-    layers = [node for node in model.graph.node if all(inputs.get(node.name, [None])[:2])]
-    assert layers
-    for node in layers:
-        activation, weight, *bias = inputs[node.name]
-        assert node.op_type != "MatMul" or weight.axis is None
-        if bias:
-            assert bias[0].stored.dtype == np.int32
-            assert_allclose(bias[0].scale, activation.scale * weight.scale, rtol=1e-6)
+    result = quantized(daemon, build(), target="qnn", activations={"dtype": dtype})
+    for quantizer in quantizers(result):
+        if quantizer.levels is None:
+            assert (quantizer.dtype, quantizer.scale.size) == (dtype, 1)
+    for name in result.quantized_layers():
+        node, weight = result.nodes[name], result.weight(name)
+        assert node.op_type != "MatMul" or weight.scale.size == 1
+        if len(node.input) == 3:
+            bias = result.input(name, 2)
+            assert bias.dtype == "int32"
+            assert_allclose(bias.scale, result.input(name).scale * weight.scale, rtol=1e-6)
         # An operator runs on the NPU as a unit of DequantizeLinear, itself and QuantizeLinear.
-        (after,) = readers[node.output[0]]
-        if after.op_type in ("Relu", "Clip"):
-            (after,) = readers[after.output[0]]
-        assert after.op_type == "QuantizeLinear", node.name
+        (reader,) = (other for other in result.nodes.values() if node.output[0] in other.input)
+        assert result.output(reader.name if reader.op_type in ("Relu", "Clip") else name), name
 
 
 def export(daemon, calibration, query, **recipe):
@@ -110,7 +103,9 @@ def test_tensorrt_cache(daemon):
     entries = dict(line.rsplit(": ", 1) for line in lines)
     assert first == header
     assert entries.keys() == daemon.ranges(calibration, method="minmax")["ranges"].keys()
-    assert entries["input"] == struct.pack(">f", np.abs(data["input"]).max() / np.float32(127)).hex()
+    assert (
+        entries["input"] == struct.pack(">f", np.abs(data["input"]).max() / np.float32(127)).hex()
+    )
 
 
 @pytest.mark.parametrize("mode", ["int8_sym", "int8_mixed"])

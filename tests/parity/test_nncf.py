@@ -4,12 +4,11 @@ import copy
 
 import nncf
 import numpy as np
-import onnx
 import pytest
-from builders import Graph, run, samples, sqnr_db, transformer
+from builders import Graph, samples, transformer
 from nncf.quantization.advanced_parameters import AdvancedQuantizationParameters, OverflowFix
 from numpy.testing import assert_allclose
-from quantizers import layer_inputs
+from qdq import Qdq
 
 MODES = {
     "int8_sym": {"preset": nncf.QuantizationPreset.PERFORMANCE},
@@ -47,22 +46,39 @@ def theirs(model, data, advanced=(), **options):
         "disable_bias_correction": True,
         "smooth_quant_alpha": -1,
     } | dict(advanced)
-    return nncf.quantize(
+    result = nncf.quantize(
         copy.deepcopy(model),
         nncf.Dataset(rows),
         subset_size=count,
         advanced_parameters=AdvancedQuantizationParameters(**settings),
         **options,
     )
+    return Qdq.of_file(result.SerializeToString())
 
 
 def ours(daemon, model, data, **recipe):
-    result = daemon.quantize(daemon.calibrate(model, data), **PLAIN | recipe)
-    return onnx.load_from_string(result.model)
+    return Qdq(daemon.quantize(daemon.calibrate(model, data), **PLAIN | recipe))
 
 
-def quantized_layers(model):
-    return {name for name, inputs in layer_inputs(model).items() if all(inputs[:2])}
+def quantizer_of(result, name, slot):
+    """NNCF's may lie before operators that only move data."""
+    source = result.producers.get(result.nodes[name].input[slot])
+    if source and source.op_type in ("Concat", "Flatten", "MaxPool", "Reshape", "Transpose"):
+        return quantizer_of(result, source.name, 0)
+    return result.input(name, slot)
+
+
+def quantized_layers(result):
+    """The two quantizers of each layer that has both."""
+    kinds = ("Conv", "Gemm", "MatMul")
+    layers = [name for name, node in result.nodes.items() if node.op_type in kinds]
+    pairs = {name: [quantizer_of(result, name, slot) for slot in (0, 1)] for name in layers}
+    return {name: pair for name, pair in pairs.items() if all(pair)}
+
+
+def levels_below_zero(quantizer):
+    """The same for an int8 grid and its uint8 twin."""
+    return quantizer.zero_point - np.iinfo(quantizer.dtype).min
 
 
 @pytest.mark.parametrize(
@@ -72,16 +88,15 @@ def quantized_layers(model):
 def test_layers_get_the_same_scales(daemon, build, mode):
     model = build()
     data = samples(model)
-    expected, actual = theirs(model, data, **MODES[mode]), ours(daemon, model, data, mode=mode)
-    assert quantized_layers(actual) == quantized_layers(expected) != set()
-    for name in quantized_layers(expected):
-        pairs = zip(layer_inputs(actual)[name][:2], layer_inputs(expected)[name][:2], strict=True)
-        for slot, (mine, other) in enumerate(pairs):
-            where = f"{name}, input {slot}"
+    expected = quantized_layers(theirs(model, data, **MODES[mode]))
+    actual = quantized_layers(ours(daemon, model, data, mode=mode))
+    assert actual.keys() == expected.keys() != set()
+    for name in expected:
+        for mine, other in zip(actual[name], expected[name], strict=True):
             # NNCF stretches an asymmetric range by up to a level, so that zero falls on one.
-            symmetric = set(other.levels_below_zero.flat) <= {0, 128}
-            assert_allclose(mine.scale, other.scale, 1e-3 if symmetric else 1e-2, err_msg=where)
-            assert_allclose(mine.levels_below_zero, other.levels_below_zero, atol=0, err_msg=where)
+            symmetric = set(np.ravel(levels_below_zero(other))) <= {0, 128}
+            assert_allclose(mine.scale, other.scale, 1e-3 if symmetric else 1e-2, err_msg=name)
+            assert_allclose(levels_below_zero(mine), levels_below_zero(other), err_msg=name)
 
 
 def test_quantizers_sit_on_the_same_tensors(daemon):
@@ -89,8 +104,8 @@ def test_quantizers_sit_on_the_same_tensors(daemon):
     data = samples(model)
 
     def sources(result):
-        made_by = {node.output[0]: node.name for node in result.graph.node}
-        quantizers = [node for node in result.graph.node if node.op_type == "QuantizeLinear"]
+        made_by = {node.output[0]: node.name for node in result.nodes.values()}
+        quantizers = [node for node in result.nodes.values() if node.op_type == "QuantizeLinear"]
         return {made_by.get(node.input[0], node.input[0]) for node in quantizers}
 
     expected = sources(theirs(model, data, **MODES["int8_mixed"]))
@@ -115,8 +130,10 @@ def test_ignored_scope_leaves_the_same_layers_float(daemon, scope):
     subgraphs = [nncf.Subgraph(**ends) for ends in scope.get("subgraphs", [])]
     ignored = nncf.IgnoredScope(**scope | {"subgraphs": subgraphs})
     expected = quantized_layers(theirs(model, data, ignored_scope=ignored))
-    assert quantized_layers(ours(daemon, model, data, ignored_scope=scope)) == expected
-    assert 0 < len(expected) < len(layer_inputs(model))
+    assert (
+        quantized_layers(ours(daemon, model, data, ignored_scope=scope)).keys() == expected.keys()
+    )
+    assert 0 < len(expected) < 7
 
 
 def test_a_rule_that_matches_nothing_is_an_error_in_both(daemon):
@@ -130,14 +147,11 @@ def test_a_rule_that_matches_nothing_is_an_error_in_both(daemon):
     assert "absent" in daemon.failure(answer)["detail"]
 
 
-def output_sqnr(model, quantized, data):
-    (expected,), (actual,) = run(model, data).values(), run(quantized, data, fused=False).values()
-    return sqnr_db(expected, actual)
-
-
 @pytest.mark.parametrize("kind", ["fast", "full"])
 def test_bias_correction_does_as_well(daemon, kind):
-    model = branching_net()
+    g = Graph()  # a chain, since NNCF's full correction fails on branching_net()
+    x = g.op("Relu", g.conv(g.op("Relu", g.conv(g.input("input", ["N", 3, 8, 8]), 3, 8)), 8, 8))
+    model = g.model({g.conv(x, 8, 4, out="y"): ["N", 4, 8, 8]})
     data, unseen = samples(model), samples(model, seed=2)
     expected = theirs(
         model,
@@ -147,7 +161,7 @@ def test_bias_correction_does_as_well(daemon, kind):
         **MODES["int8_mixed"],
     )
     actual = ours(daemon, model, data, mode="int8_mixed", bias_correction=kind)
-    assert output_sqnr(model, actual, unseen) > output_sqnr(model, expected, unseen) - 1
+    assert actual.sqnr_db(model, unseen) > expected.sqnr_db(model, unseen) - 1
 
 
 @pytest.mark.parametrize("alpha", [0.5, 0.95])
@@ -159,7 +173,7 @@ def test_smooth_quant_does_as_well(daemon, alpha):
     data = {"x": samples(model)["x"] * gains}
     expected = theirs(model, data, {"smooth_quant_alpha": alpha}, **MODES["int8_transformer"])
     actual = ours(daemon, model, data, mode="int8_transformer", smooth_quant={"alpha": alpha})
-    (mine,), (other,) = layer_inputs(actual).values(), layer_inputs(expected).values()
+    (mine,), (other,) = quantized_layers(actual).values(), quantized_layers(expected).values()
     # Not equal: NNCF raises the smallest tenth of its factors.
     assert_allclose(mine[0].scale * mine[1].scale, other[0].scale * other[1].scale, rtol=0.05)
-    assert output_sqnr(model, actual, data) > output_sqnr(model, expected, data) - 0.5
+    assert actual.sqnr_db(model, data) > expected.sqnr_db(model, data) - 0.5
