@@ -23,6 +23,7 @@ class Contest:
     default: Row  # calibd's {}
     judged: Row  # `target: vnni` where the peers keep eight bits unharmed, else {}
     peers: list  # NNCF's default last
+    left_out: list  # titles
 
     def lead_db(self):
         return self.judged.quality.sqnr_db - max(row.quality.sqnr_db for row in self.peers)
@@ -49,13 +50,12 @@ class Contest:
         ]
 
 
-def heldout_peers(case):
-    return Peers(Scorer(case, "heldout", case.split("heldout")), case.split("calibration"))
+def heldout_peers(case, quick):
+    return Peers(Scorer(case, "heldout", case.split("heldout")), case.split("calibration"), quick)
 
 
-def hold_contest(case, folder):
-    peers = heldout_peers(case)
-    scorer, peer_rows = peers.scorer, peers.rows()
+def hold_contest(peers, folder):
+    case, scorer, peer_rows = peers.case, peers.scorer, peers.rows()
     if peer_rows[-1].cached:
         peer_rows[-1].seconds = peers.run_nncf(folder / "nncf.onnx", transformer=False).wall
     recipes = [{}, {"target": "vnni"}] if tables.has_vnni() else [{}]
@@ -64,12 +64,15 @@ def hold_contest(case, folder):
     scorer.time_rows(rows)
     for row in rows:
         tables.print_row(case, row)
-    return Contest(case.title, ours[0], ours[-1], peer_rows)
+    return Contest(case.title, ours[0], ours[-1], peer_rows, peers.left_out)
 
 
 def print_verdicts(contests):
     if any(row.cached for contest in contests for row in contest.peers):
         print(f"\n{CACHE_NOTE}")
+    for contest in contests:
+        if contest.left_out:
+            print(f"\nNot run on {contest.title}: {'; '.join(contest.left_out)}.")
     print(f"\nVerdicts on {contests[0].judged.title}; the time is that of `{{}}`.\n")
     tables.print_heading(
         [
@@ -90,6 +93,7 @@ def main():
     parser = tables.parser(__doc__)
     parser.add_argument("--fresh", action="store_true", help="empty the peers' cache first")
     parser.add_argument("--peers-only", action="store_true", help="only fill the peers' cache")
+    parser.add_argument("--quick", action="store_true", help="skip uncached onnxruntime rows")
     args = parser.parse_args()
     cases, contests = tables.chosen_cases(args), []
     print(f"{tables.machine()} NNCF {importlib.metadata.version('nncf')}.\n")
@@ -97,13 +101,13 @@ def main():
     for case in cases:
         if args.fresh:
             shutil.rmtree(cache_folder(case))
+        peers = heldout_peers(case, args.quick)
         if args.peers_only:
-            peers = heldout_peers(case)
             for row in [peers.scorer.float_row(), *peers.rows()]:
                 tables.print_row(case, row)
             continue
         with tempfile.TemporaryDirectory() as folder:
-            contests.append(hold_contest(case, Path(folder)))
+            contests.append(hold_contest(peers, Path(folder)))
     if contests:
         print_verdicts(contests)
 

@@ -93,7 +93,10 @@ class Scorer:
 
 
 class Peers:
-    def __init__(self, scorer, calibration):
+    """With `quick`, onnxruntime's rows that the cache lacks are listed in `left_out`, not made."""
+
+    def __init__(self, scorer, calibration, quick=False):
+        self.quick, self.left_out = quick, []
         self.scorer, self.case, self.feeds = scorer, scorer.case, calibration.feeds()
         self.folder = cache_folder(self.case)
 
@@ -122,6 +125,11 @@ class Peers:
         variants = [(name, title), (f"{name}-reduced", f"{title}, `reduce_range`")]
         if all(rows := [self.load(*variant) for variant in variants]):
             return rows
+        if self.quick:
+            self.left_out += [
+                title for row, (_, title) in zip(rows, variants, strict=True) if not row
+            ]
+            return [row for row in rows if row]
         shared, rows = Stopwatch(), []
         with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
             shared.time(peers.ort_preprocess, self.case.model, file.name)
