@@ -28,10 +28,13 @@ test-sanitize:
 
 oracles: $(ORACLES_READY)
 
+# The first python3 on PATH may live in one user's home, where no other user could run it.
+BASE_PYTHON ?= $(or $(shell command -v /usr/bin/python3),python3)
 $(VENV_READY): REQUIREMENTS := tests/requirements.txt
 $(ORACLES_READY): REQUIREMENTS := tests/requirements-oracles.txt
 $(VENV_READY) $(ORACLES_READY):
-	test -x $(@D)/bin/pip || python3 -m venv $(@D)
+	@deploy/deps.sh python
+	test -x $(@D)/bin/pip || $(BASE_PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install -q -r $(REQUIREMENTS)
 	@touch $@
 
