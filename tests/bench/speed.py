@@ -18,7 +18,10 @@ import tables
 from speed_inputs import Inputs
 
 TRIALS = speed_peers.TRIALS | speed_daemon.TRIALS
-PEERS = {name for name in speed_peers.TRIALS if not name.startswith("bare")}
+# These take long, or are medians and percentiles in themselves.
+SLOW = {"whole job", "ten", "memory", "ranges", "polling"} | {
+    name for name in speed_peers.TRIALS if not name.startswith("bare")
+}
 
 
 @dataclass
@@ -107,7 +110,7 @@ def parse_arguments():
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--samples", type=int, default=300)
     parser.add_argument("--repeats", type=int, default=3, help="rounds")
-    parser.add_argument("--peer-repeats", type=int, default=1, help="rounds that the peers join")
+    parser.add_argument("--slow-repeats", type=int, default=1, help="rounds with the slow trials")
     return parser.parse_args()
 
 
@@ -125,7 +128,7 @@ def measure(case, rows, args):
     readings = defaultdict(list)
     for turn in range(args.repeats):
         for name in dict.fromkeys(trial for row in rows for trial in row.trials):
-            if turn and name == "memory" or (name in PEERS and turn >= args.peer_repeats):
+            if name in SLOW and turn >= args.slow_repeats:
                 continue
             start = time.perf_counter()
             found = TRIALS[name](inputs)
@@ -145,10 +148,10 @@ def spread(values):
 def print_figure(case, figure, readings):
     values = readings[figure.top]
     if figure.bottom:
-        below = readings[figure.bottom]
-        # A peer that sat out some rounds is set against each of calibd's.
-        above = values if len(values) == len(below) else [statistics.median(values)] * len(below)
-        values = [top / bottom for top, bottom in zip(above, below, strict=True)]
+        # A slow trial sits out the later rounds.
+        values = [
+            top / bottom for top, bottom in zip(values, readings[figure.bottom], strict=False)
+        ]
     tables.print_cells([figure.title, case.name, spread(values), judge(case, figure, values)])
 
 

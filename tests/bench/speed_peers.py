@@ -30,13 +30,10 @@ TEN_SETTINGS = [
 
 def in_own_process(trial, inputs):
     inputs.arrays()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["onnxruntime.quantization", "nncf"])
+    with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(trial, inputs).result()
-
-
-def peak_mb():
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def infer(model, feeds, sessions, cores=CORES):
@@ -96,8 +93,7 @@ def time_onnxruntime(inputs, settings):
 
 
 def onnxruntime_once(method, inputs):
-    name = f"onnxruntime {method}"
-    return {name: time_onnxruntime(inputs, [{"method": method}]), f"{name} MB": peak_mb()}
+    return {f"onnxruntime {method}": time_onnxruntime(inputs, [{"method": method}])}
 
 
 def onnxruntime_ten(inputs):
@@ -116,7 +112,7 @@ def nncf(inputs):
         start = time.perf_counter()
         output = Path(folder, "out.onnx")
         peers.nncf_quantize(case.model, feeds, output, case.transformer, advanced_parameters=lean)
-        return {"NNCF": time.perf_counter() - start, "NNCF MB": peak_mb()}
+        return {"NNCF": time.perf_counter() - start}
 
 
 def quietly(trial, inputs):
