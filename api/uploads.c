@@ -19,8 +19,8 @@ cal_id cal_upload_id(const cal_upload_source *source)
 
 json_t *cal_upload_task(const cal_upload_source *source)
 {
-    return json_pack("{s:s, s:s?, s:s?}", "kind", source->type, "path", source->file.path,
-                     "file_name", source->file_name);
+    return json_pack("{s:s, s:s?, s:s?, s:s}", "kind", source->type, "path", source->file.path,
+                     "file_name", source->file_name, "sha256", source->file.digest.hex);
 }
 
 static json_t *refusal_of(const cal_outcome *outcome)

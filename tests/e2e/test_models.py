@@ -39,6 +39,14 @@ def test_a_model_is_described(daemon):
     assert described["opset"] == 13
 
 
+def test_the_fingerprint_ignores_packing(daemon):
+    bare = dense_net(104).SerializeToString()
+    first, second = (
+        upload(daemon, c).json["fingerprint"] for c in (bare, archive({"m.onnx": bare}))
+    )
+    assert first == second
+
+
 def test_nodes_are_listed_with_those_that_were_folded(daemon):
     listing = daemon.get(f"/v1/models/{daemon.upload_model(conv_net())}/nodes").expect(200).json
     nodes = {node["name"]: node for node in listing["items"]}

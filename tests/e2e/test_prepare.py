@@ -284,7 +284,11 @@ def test_what_only_looks_foldable_stays(prepare, name):
 
 def test_a_layer_keeps_its_name_and_takes_the_last_output(prepare):
     prepared = prepare(conv_net())
-    assert prepared.folded["batchnormalization1"] == {"type": "BatchNormalization", "into": "conv1"}
+    assert prepared.folded["batchnormalization1"] == {
+        "type": "BatchNormalization",
+        "into": "conv1",
+        "tensors": ["batchnormalization1_out", "conv1_out"],
+    }
     assert (prepared.nodes[0].name, prepared.nodes[0].output) == (
         "conv1",
         ["batchnormalization1_out"],
