@@ -1,6 +1,7 @@
 #include "engine/check/judge.h"
 
 #include "engine/base/parallel.h"
+#include "engine/base/sort.h"
 #include "engine/check/score.h"
 
 struct cal_judge {
@@ -67,6 +68,17 @@ static cal_status run_candidate(void *user, int thread, size_t index, cal_error 
                               work->tallies + index * judge->rubric.output_count, err);
 }
 
+static double median_sqnr_db(const cal_judge *judge, const cal_tally *tallies, size_t batches)
+{
+    CAL_AUTO double *figures = cal_alloc(batches, sizeof *figures);
+    for (size_t i = 0; i < batches; i++) {
+        CAL_SCOPED(cal_verdict)
+        verdict = cal_rubric_verdict(&judge->rubric, tallies + i * judge->rubric.output_count, 0);
+        figures[i] = verdict.sqnr_db;
+    }
+    return cal_median(figures, batches);
+}
+
 cal_status cal_judge_score(cal_judge *judge, const cal_model *candidate,
                            cal_optimization optimization, size_t max_batches, cal_verdict *out,
                            cal_error *err)
@@ -81,9 +93,11 @@ cal_status cal_judge_score(cal_judge *judge, const cal_model *candidate,
     CAL_TRY(cal_session_create(candidate, &options, &session, err));
     trial work = {judge, session, tallies};
     CAL_TRY(cal_parallel_for(judge->threads, used.count, run_candidate, &work, err));
+    double median = median_sqnr_db(judge, tallies, used.count);
     for (size_t i = outputs; i < used.count * outputs; i++)
         cal_tally_merge(&tallies[i % outputs], &tallies[i]);
     *out = cal_rubric_verdict(&judge->rubric, tallies, cal_samples_total(&used));
+    out->median_sqnr_db = median;
     CAL_EACH (batch, judge->expected, used.count)
         CAL_EACH (output, batch->items, batch->count)
             out->values += cal_shape_count(&output->shape);

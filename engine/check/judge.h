@@ -23,7 +23,10 @@ typedef struct {
     /* The metric, and how far below the float model's it is. With no labels the float model scores
      * 1; for sqnr the drop is the noise-to-signal power ratio. */
     double score, drop;
-    size_t values; /* how many output values a judge compared */
+    /* From a judge only: how many output values it compared, and the SQNR of the median batch,
+     * which one sample with huge outputs cannot raise. */
+    size_t values;
+    double median_sqnr_db;
     /* {samples, metric, score, reference_score, drop, outputs: {name: {sqnr_db, cosine, ...}}} */
     json_t *details;
 } cal_verdict;

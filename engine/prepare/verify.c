@@ -1,5 +1,6 @@
 #include "engine/prepare/verify.h"
 
+#include "engine/base/sort.h"
 #include "engine/prepare/passes.h"
 #include "engine/prepare/upload.h"
 #include "engine/runtime/session.h"
@@ -35,12 +36,6 @@ static bool ranks_values(const cal_node *node)
     return cal_node_is_any(node, CAL_NAMES("TopK", "NonMaxSuppression"));
 }
 
-static int compare_doubles(const void *a, const void *b)
-{
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 /* Non-finite values become a mark that equals itself. */
 static double *widen(const cal_tensor *tensor, bool sorted, cal_error *err)
 {
@@ -51,7 +46,7 @@ static double *widen(const cal_tensor *tensor, bool sorted, cal_error *err)
         values[i] = isfinite(value) ? value : INFINITY;
     }
     if (values && sorted)
-        qsort(values, count, sizeof *values, compare_doubles);
+        cal_sort(values, count);
     return values;
 }
 

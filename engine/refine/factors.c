@@ -10,6 +10,7 @@
  * range here rather than as clipping in use. */
 #include "engine/refine/factors.h"
 
+#include "engine/base/sort.h"
 #include "engine/plan/quantizer.h"
 #include "engine/plan/weights.h"
 
@@ -318,12 +319,6 @@ static void enter_all(contest *self)
     enter(self, NAN);
 }
 
-static int ascending(const void *left, const void *right)
-{
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static cal_status build_model(noise_model *model, const cal_factors_request *request,
                               const cal_site *site, cal_error *err)
 {
@@ -346,9 +341,8 @@ static cal_status build_model(noise_model *model, const cal_factors_request *req
         model->extreme[c] = fmax(model->extreme[c], model->reach[c]);
     raise_floor(model->extreme, model->channels, 1e-4);
     raise_floor(model->reach, model->channels, 1e-4);
-    double *sorted = cal_arena_copy(model->arena, model->reach, model->channels, sizeof *sorted);
-    qsort(sorted, model->channels, sizeof *sorted, ascending);
-    model->typical_reach = sorted[model->channels / 2];
+    double *reach = cal_arena_copy(model->arena, model->reach, model->channels, sizeof *reach);
+    model->typical_reach = cal_median(reach, model->channels);
     raise_floor(model->power, model->channels, 1e-8);
     raise_floor(model->peak, model->channels, 1e-4);
     return CAL_OK;

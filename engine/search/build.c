@@ -133,7 +133,7 @@ cal_status cal_build_ranges(cal_workshop *shop, const cal_recipe *recipe, cal_pl
 typedef struct {
     cal_plan *plan;
     cal_variant *variant;
-    const cal_moment_set *moments; /* NULL for nearest rounding */
+    const cal_moment_set *moments; /* NULL when nothing needs them */
     bool round;
 } weigher;
 
@@ -141,9 +141,12 @@ static const cal_weights *find_shelved(const weigher *self, const cal_layer *lay
                                        const cal_weight_spec *spec)
 {
     const cal_weight_shelf *shelf = &self->variant->shelves[layer->id];
-    bool nearest = !cal_moments_of(self->moments, layer);
+    bool nearest = self->plan->recipe.rounding <= CAL_ROUNDING_NEAREST ||
+                   !cal_moments_of(self->moments, layer);
     CAL_EACH (weights, shelf->items, shelf->count)
-        if ((*weights)->packed && nearest == ((*weights)->rounding == CAL_ROUNDING_NEAREST) &&
+        if ((*weights)->packed &&
+            ((*weights)->mean_errors || !cal_moments_of(self->moments, layer)) &&
+            nearest == ((*weights)->rounding == CAL_ROUNDING_NEAREST) &&
             cal_weights_serve(*weights, layer, spec))
             return *weights;
     return NULL;
@@ -188,8 +191,10 @@ static cal_status weigh(cal_workshop *shop, cal_plan *plan, bool round, cal_erro
 {
     weigher self = {.plan = plan, .round = round};
     CAL_TRY(cal_variant_for(shop, &plan->recipe, &self.variant, err));
-    if (round && plan->recipe.rounding > CAL_ROUNDING_NEAREST) {
-        CAL_TRY(cal_replay_moments(shop, "rounding", err));
+    bool compensates = plan->recipe.rounding > CAL_ROUNDING_NEAREST;
+    bool lacks_means = plan->recipe.bias_correction == CAL_BIAS_FAST && !shop->stats;
+    if (round && (compensates || lacks_means)) {
+        CAL_TRY(cal_replay_moments(shop, compensates ? "rounding" : "bias_correction", err));
         self.moments = shop->moments;
     }
     return cal_parallel_for(shop->task->threads, plan->network->layer_count, weigh_layer, &self,

@@ -57,10 +57,11 @@ static void warn_of_result(cal_workshop *shop, const cal_solution *solution, con
                  "accuracy in the recipe if it has lost too much",
                  verdict->sqnr_db);
     else if (cal_trial_quality_db(&solution->trial) < CAL_COLLAPSE_DB)
-        cal_warn(shop->warnings, "rare_values_lost",
-                 "the outputs' rare large values, such as a detector's detections, have an SQNR of "
-                 "only %.1f dB; look for a stray fit, or set accuracy in the recipe",
-                 verdict->rare_sqnr_db);
+        cal_warn(shop->warnings, "hidden_loss",
+                 "the overall SQNR hides a loss: it is %.1f dB for rare large values, such as a "
+                 "detector's detections, and %.1f dB for the median sample; look for a stray "
+                 "sample, or set accuracy in the recipe",
+                 verdict->rare_sqnr_db, verdict->median_sqnr_db);
     double speedup = json_number_value(json_object_get(latency, "speedup"));
     if (speedup < 1 && plan->recipe.target->onnxruntime_cpu)
         cal_warn(shop->warnings, "slower_than_float",
@@ -83,8 +84,8 @@ static cal_status check(cal_workshop *shop, cal_solution *solution, cal_error *e
     CAL_TRY(cal_latency_compare(shop->prepared->model, comparable, shop->judged.batches,
                                 shop->task->threads, &latency, err));
     const cal_verdict *verdict = &solution->trial.verdict;
-    solution->check = json_pack("{s:f, s:f, s:o}", "sqnr_db", verdict->sqnr_db, "rare_sqnr_db",
-                                verdict->rare_sqnr_db, "latency", latency);
+    solution->check =
+        json_pack("{s:f, s:o}", "median_sqnr_db", verdict->median_sqnr_db, "latency", latency);
     json_object_update_missing(solution->check, verdict->details);
     warn_of_result(shop, solution, latency);
     return CAL_OK;
@@ -136,6 +137,12 @@ cal_status cal_solve(cal_workshop *shop, cal_solution *out, cal_error *err)
     CAL_TRY(cal_rewrite(out->trial.plan, false, &out->model, err));
     if (!judge && !is_ordinary(out->trial.plan))
         CAL_TRY(check_loads(out->trial.plan, out->model, err));
+    cal_variant *variant = NULL;
+    CAL_TRY(cal_variant_for(shop, &out->trial.plan->recipe, &variant, err));
+    if (!variant->rescaled && (asked->smooth_quant == CAL_YES || asked->equalize == CAL_YES))
+        cal_warn(shop->warnings, "nothing_rescaled",
+                 "no layer's input promised a gain from rescaling, so none was rescaled; give "
+                 "smooth_quant an alpha to smooth regardless");
     if (asked->check && !judge)
         cal_warn(
             shop->warnings, "not_checked",

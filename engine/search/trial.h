@@ -19,9 +19,9 @@ cal_status cal_trial_run(cal_workshop *shop, cal_judge *judge, const cal_recipe 
 void cal_trial_clear(cal_trial *trial);
 void cal_trial_swap(cal_trial *a, cal_trial *b);
 
-/* The noise-to-signal ratio by which trials are compared: of all outputs, and of their rare large
- * values. */
+/* The noise-to-signal ratio by which trials are compared: of all outputs, and of what they can
+ * hide. */
 double cal_trial_noise(const cal_trial *trial);
 
-/* The worst output's SQNR, or its rare values' if those are much worse. */
+/* The worst output's SQNR, or that of its rare values or its median sample if much worse. */
 double cal_trial_quality_db(const cal_trial *trial);

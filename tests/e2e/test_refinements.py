@@ -14,7 +14,7 @@ def correlated(count, seed, size=64):
 
 
 def test_rounding_wins_back_bits_on_new_data(daemon):
-    case = Case(daemon, dense_net(sizes=(64, 10)), correlated(512, 1), batch_size=16)
+    case = Case(daemon, dense_net(sizes=(64, 96)), correlated(512, 1), batch_size=16)
     fresh = correlated(256, 2)
 
     def score(rounding, **weights):
@@ -22,11 +22,9 @@ def test_rounding_wins_back_bits_on_new_data(daemon):
         assert result.layers["gemm1"]["weight"]["rounding"] == rounding
         return result.sqnr_db(case.model, fresh)
 
-    assert score("compensated", reduce_range=True) > score("nearest", reduce_range=True) + 5
-    nearest, compensated, learned = (
-        score(way, dtype="int4") for way in ("nearest", "compensated", "learned")
-    )
-    assert learned > compensated > nearest + 6
+    assert score("compensated", reduce_range=True) > score("nearest", reduce_range=False)
+    assert score("compensated", dtype="int4") > score("nearest", dtype="int4") + 6
+    assert score("learned", dtype="int2") > score("compensated", dtype="int2") + 1
 
 
 @pytest.mark.parametrize(
@@ -166,3 +164,11 @@ def test_refinements_need_samples_but_can_be_given_some(daemon, recipe):
     assert "no samples" in str(daemon.quantize(calibration).report["decisions"])
     other = daemon.upload_dataset(samples(model, 20))
     assert daemon.quantize(calibration, dataset=other, **recipe).report["check"]["sqnr_db"] > 25
+
+
+def test_fast_correction_without_a_fit_takes_its_means_from_a_named_data_set(daemon, dense):
+    recipe = {"activations": "float", "rounding": "nearest", "bias_correction": "fast"}
+    empty = daemon.calibrate(dense.model)
+    assert daemon.failure(daemon.start_quantize(empty, **recipe))["code"] == "samples_required"
+    result = daemon.quantize(empty, dataset=daemon.upload_dataset(dense.data), **recipe)
+    assert all(layer["bias_corrected"] for layer in result.report["layers"])

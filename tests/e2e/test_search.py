@@ -146,3 +146,14 @@ def test_last_fits_forgets_old_data(daemon):
     assert both.quantize(last_fits=1).bytes == recent.quantize().bytes
     assert both.ranges(last_fits=1)["samples"] == 32
     assert both.quantize(**PLAIN).input("gemm1").scale > 5 * recent.plain().input("gemm1").scale
+
+
+@pytest.mark.parametrize("stray", range(4))
+def test_one_unnormalised_sample_never_ruins_the_model_in_silence(daemon, stray):
+    """Whether or not the stray sample is among those that judge, where it swamps the SQNR."""
+    model = dense_net()
+    data, fresh = samples(model, 12), samples(model, seed=2)
+    data["input"][stray] *= 500
+    result = Case(daemon, model, data).quantize()
+    warned = not {"low_sqnr", "hidden_loss"}.isdisjoint(result.warnings)
+    assert warned or result.sqnr_db(model, fresh) > 15
