@@ -335,7 +335,7 @@ def test_default_recipe(daemon, name):
     onnx.checker.check_model(quantized, full_check=True)
     assert ports(quantized) == ports(model)
     assert quantized_weight_count(quantized.graph) >= weights
-    unseen = samples(model, 8, seed=2)
+    unseen = samples(model, 128, seed=2)
     actual = run(quantized, unseen)
     for output, expected in run(model, unseen).items():
         assert sqnr_db(expected, actual[output]) >= bar_db, output
