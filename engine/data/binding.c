@@ -101,8 +101,12 @@ static bool find_columns(const cal_binding *binding, cal_part *part)
 {
     bool named = false;
     for (size_t i = 0; i < binding->slot_count; i++) {
-        part->sources[i].column = cal_table_find(part->table, binding->slots[i].array);
-        named |= part->sources[i].column && i < binding->input_count;
+        const cal_column *column = cal_table_find(part->table, binding->slots[i].array);
+        part->sources[i].column = column;
+        /* Annotations often list the images' paths under the input's name. */
+        bool lists_images =
+            column && cal_column_problem(column) && cal_dataset_images(binding->dataset);
+        named |= column && !lists_images && i < binding->input_count;
     }
     const cal_slot *slot = lone_input(binding);
     if (slot && !part->sources[slot - binding->slots].column) {
@@ -126,12 +130,29 @@ static size_t leading_slot(const cal_binding *binding, const cal_part *part)
     return leading;
 }
 
-/* Where a file may be one sample, a missing axis shows that it is. */
-static bool is_one_sample(const cal_part *part, const cal_slot *slot, const cal_column *column)
+/* Whether `preprocess` applies to the column's rows, or with `whole` to all of it. */
+static bool holds_pixels(const cal_binding *binding, const cal_slot *slot, const cal_column *column,
+                         bool whole)
 {
-    return column->scalar ||
-           ((part->table->packed || part->table->one_line) && cal_column_rows(column) > 0 &&
-            column->chunks[0].rank + 2 == slot->port.shape.rank);
+    const cal_chunk *chunk = &column->chunks[0];
+    int rank = chunk->rank + whole;
+    int64_t channels = rank == 3 ? chunk->dims[chunk->rank - 1] : 0;
+    return binding->options.has_preprocess && chunk->dtype == CAL_U8 &&
+           slot->port.shape.rank >= 3 && (rank == 2 || channels == 1 || channels == 3);
+}
+
+/* Where a file may be one sample, a missing axis shows that it is. */
+static bool is_one_sample(const cal_binding *binding, const cal_table *table, const cal_slot *slot,
+                          const cal_column *column)
+{
+    if (column->scalar)
+        return true;
+    if (!(table->packed || table->one_line) || cal_column_rows(column) == 0)
+        return false;
+    if (holds_pixels(binding, slot, column, true))
+        return true;
+    return !holds_pixels(binding, slot, column, false) &&
+           column->chunks[0].rank + 2 == slot->port.shape.rank;
 }
 
 /* JSON in an archive may as well be a list of classes or a training log. */
@@ -147,17 +168,7 @@ static bool is_other_json(const cal_binding *binding, const cal_part *part)
     const cal_column *column = part->sources[leading].column;
     int rank = binding->slots[leading].port.shape.rank;
     return column->scalar || (column->chunks[0].rank == 0 && rank > 2) ||
-           binding->dataset->tables[binding->dataset->table_count - 1].kind == CAL_TABLE_IMAGES;
-}
-
-static bool holds_pixels(const cal_part *part, const cal_slot *slot, const cal_column *column)
-{
-    const cal_chunk *chunk = &column->chunks[0];
-    int rank = chunk->rank + part->whole;
-    bool is_image =
-        rank == 2 ||
-        (rank == 3 && (chunk->dims[chunk->rank - 1] == 1 || chunk->dims[chunk->rank - 1] == 3));
-    return chunk->dtype == CAL_U8 && is_image && slot->port.shape.rank >= 3;
+           cal_dataset_images(binding->dataset);
 }
 
 static cal_status prepare_steps(const cal_binding *binding, cal_slot *slot, cal_error *err)
@@ -204,8 +215,7 @@ static cal_status settle_source(const cal_binding *binding, cal_part *part, size
         cal_binding_note(binding, "constant_unused",
                          "%s has an array for input '%s', which is used instead of the constant",
                          part->table->label, slot->port.name);
-    source->pixels = column->chunks[0].image ||
-                     (binding->options.has_preprocess && holds_pixels(part, slot, column));
+    source->pixels = column->chunks[0].image || holds_pixels(binding, slot, column, part->whole);
     if (source->pixels && slot->is_labels)
         return missing_array(binding, part, slot, err);
     if (source->pixels)
@@ -232,8 +242,8 @@ static cal_status settle_part(const cal_binding *binding, cal_part *part, cal_er
     const cal_column *column = part->sources[leading].column;
     cal_table_kind kind = part->table->kind;
     if (kind == CAL_TABLE_ARRAYS || kind == CAL_TABLE_DOCUMENT)
-        part->whole =
-            binding->options.feeds || is_one_sample(part, &binding->slots[leading], column);
+        part->whole = binding->options.feeds ||
+                      is_one_sample(binding, part->table, &binding->slots[leading], column);
     if (part->whole && !binding->options.feeds && kind == CAL_TABLE_ARRAYS && !column->scalar)
         cal_binding_note(binding, "one_sample_per_file",
                          "files such as %s have no axis for samples, so each is one sample",
@@ -281,9 +291,8 @@ static cal_status open_dataset(cal_binding *binding, const cal_feed_request *req
                                 .limits = request->limits,
                                 .wanted = {names, lone && !lone->renamed}};
     CAL_TRY(cal_dataset_open(&what, &binding->dataset, err));
-    cal_table *last = &binding->dataset->tables[binding->dataset->table_count - 1];
-    if (request->labels && last->kind == CAL_TABLE_IMAGES)
-        return cal_dataset_label_images(binding->dataset, last, names[binding->input_count], err);
+    if (request->labels && cal_dataset_images(binding->dataset))
+        return cal_dataset_label_images(binding->dataset, names[binding->input_count], err);
     return CAL_OK;
 }
 

@@ -61,9 +61,9 @@ static cal_status unlabelled(const char *reason, const char *image, cal_error *e
                     image, reason);
 }
 
-cal_status cal_dataset_label_images(cal_dataset *dataset, cal_table *images, const char *name,
-                                    cal_error *err)
+cal_status cal_dataset_label_images(cal_dataset *dataset, const char *name, cal_error *err)
 {
+    cal_table *images = cal_dataset_images(dataset);
     size_t count = images->columns[0].chunk_count;
     CAL_AUTO class_folder *folders = cal_alloc(count, sizeof *folders);
     for (size_t i = 0; i < count; i++) {

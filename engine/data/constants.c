@@ -12,7 +12,6 @@ static bool is_scalar(const json_t *value)
     return json_is_number(value) || json_is_boolean(value);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): the rank bounds it.
 static bool has_shape(const json_t *value, const cal_shape *shape, int axis)
 {
     if (axis == shape->rank)
@@ -112,7 +111,6 @@ static cal_status choose_shape(const json_t *value, const cal_port *input,
                     input->name, cal_shape_text(&given).text, cal_shape_text(&input->shape).text);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): the rank bounds it.
 static cal_status write_values(const json_t *value, const cal_port *input, uint8_t **next,
                                cal_error *err)
 {

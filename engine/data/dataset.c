@@ -109,7 +109,6 @@ static cal_status add_unknown(walk *w, const cal_reading *reading, const char *p
     return skip(w, reading);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): MAX_NESTING bounds it.
 static cal_status add_member(walk *w, const cal_member *member, cal_npy_archive *archive)
 {
     const char *path = member->name;
@@ -145,7 +144,6 @@ static cal_status add_member(walk *w, const cal_member *member, cal_npy_archive 
 }
 
 /* The upload itself, or what a compressed file holds, which is treated as if it stood there. */
-// NOLINTNEXTLINE(misc-no-recursion): MAX_NESTING bounds it.
 static cal_status add_file(walk *w, cal_extent file, const char *name)
 {
     cal_reading reading = reading_of(w, file, NULL, name);
@@ -180,7 +178,6 @@ static bool is_torch_save(const cal_members *members)
     return false;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): MAX_NESTING bounds it.
 static cal_status add_members(walk *w, const cal_members *members, const char *name)
 {
     if (members->count == 1 && cal_equal(members->items[0].name, "data"))
@@ -194,7 +191,6 @@ static cal_status add_members(walk *w, const cal_members *members, const char *n
     return CAL_OK;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): MAX_NESTING bounds it.
 static cal_status add_archive(walk *w, cal_extent file, const char *name)
 {
     cal_reading reading = reading_of(w, file, NULL, name);
@@ -259,6 +255,12 @@ cal_status cal_dataset_open(const cal_dataset_request *request, cal_dataset **ou
     if (status == CAL_OK)
         *out = CAL_TAKE(dataset);
     return status;
+}
+
+cal_table *cal_dataset_images(const cal_dataset *dataset)
+{
+    cal_table *last = &dataset->tables[dataset->table_count - 1];
+    return last->kind == CAL_TABLE_IMAGES ? last : NULL;
 }
 
 void cal_dataset_free(cal_dataset *dataset)

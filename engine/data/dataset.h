@@ -38,6 +38,7 @@ CAL_OWNED_TYPE(cal_dataset)
  * a model. Fails if no model could use the data set. */
 cal_status cal_dataset_describe(const cal_dataset *dataset, json_t **out, cal_error *err);
 
+cal_table *cal_dataset_images(const cal_dataset *dataset); /* NULL when it has none */
+
 /* Adds to the table of images a column that numbers their folders. */
-cal_status cal_dataset_label_images(cal_dataset *dataset, cal_table *images, const char *name,
-                                    cal_error *err);
+cal_status cal_dataset_label_images(cal_dataset *dataset, const char *name, cal_error *err);

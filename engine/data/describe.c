@@ -106,7 +106,7 @@ static cal_status explain_emptiness(const cal_dataset *dataset, cal_error *err)
 cal_status cal_dataset_describe(const cal_dataset *dataset, json_t **out, cal_error *err)
 {
     /* JSON beside images is their annotation. */
-    bool has_images = dataset->tables[dataset->table_count - 1].kind == CAL_TABLE_IMAGES;
+    bool has_images = cal_dataset_images(dataset) != NULL;
     CAL_AUTO listing *list = cal_alloc(1, sizeof *list);
     size_t samples = 0;
     CAL_EACH (table, dataset->tables, dataset->table_count) {

@@ -71,22 +71,22 @@ cal_status cal_extent_load(cal_extent extent, size_t most_bytes, char **out, siz
     return CAL_OK;
 }
 
-static cal_status create_spill(cal_spill *spill, cal_error *err)
+static bool create_spill(cal_spill *spill)
 {
     CAL_AUTO char *path = cal_format("%s/spill-XXXXXX", spill->folder);
     spill->fd = mkostemp(path, O_CLOEXEC);
     if (spill->fd < 0)
-        return cal_fail_errno(err, "cannot create %s", spill_label);
+        return false;
     unlink(path);
     spill->buffer = cal_alloc(SPILL_BUFFER_BYTES, 1);
-    return CAL_OK;
+    return true;
 }
 
 cal_status cal_spill_append(cal_spill *spill, const void *bytes, size_t size_bytes,
                             cal_extent *extent, cal_error *err)
 {
-    if (!spill->buffer)
-        CAL_TRY(create_spill(spill, err));
+    if (!spill->buffer && !create_spill(spill))
+        return cal_fail_errno(err, "cannot create %s", spill_label);
     if (extent->size_bytes == 0)
         *extent = (cal_extent){.fd = spill->fd, .offset = spill->size_bytes};
     if (size_bytes > SPILL_BUFFER_BYTES - spill->buffered_bytes)

@@ -56,7 +56,7 @@ static cal_status make_constant(const cal_feed *feed, size_t batch, const cal_sl
     size_t rows =
         schedule->fixed ? schedule->batch_size : cal_schedule_batch_samples(schedule, batch);
     cal_constant_context context = {.batch = (int64_t)rows, .carried = slot->carried_from != NULL};
-    if (feed->binding.options.feeds && inputs->items[0].shape.rank > 1)
+    if (feed->binding.options.feeds && inputs->items && inputs->items[0].shape.rank > 1)
         context.batch = inputs->items[0].shape.dims[0];
     const cal_tensors data = {inputs->items, data_count};
     cal_shape like;

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from batches import describe, feed, picture, port, refused, written
 from builders import archive
+from harness import npy
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
@@ -45,6 +46,7 @@ def test_every_kind_of_file_decodes_as_in_pillow():
         "ü.png": png(PHOTO.convert("L")),
     }
     litter = {"__MACOSX/a/._444.jpg": b"\0\5\x16\7", "README": b"hi", "boxes.json": b'{"a": [1]}'}
+    litter["metadata.jsonl"] = b'{"x": "gray.jpg", "label": 3}'
     data = archive(files | litter)
     fed = feed(data, PIXELS, preprocess={})
     assert describe(data)["samples"] == len(files)
@@ -106,9 +108,10 @@ def test_a_one_channel_model_gets_gray():
 def test_uint8_arrays_are_images_when_preprocess_is_given(mode):
     image = PHOTO.convert(mode)
     steps = {"resize": [8, 8], "mean": MEAN, "std": STD}
-    fed = feed(np.stack([image] * 2), PLANES, preprocess=steps)
     expected = normalized(image.convert("RGB").resize((8, 8), Image.BILINEAR))
-    assert_allclose(fed.batches[1]["x"], expected, 0, 1e-6)
+    stack, single = npy(np.stack([image] * 2)), npy(np.asarray(image))
+    for data in (stack, archive({"a.npy": stack}), archive({"a.npy": single, "b.npy": single})):
+        assert_allclose(feed(data, PLANES, preprocess=steps).all(), [expected[0]] * 2, 0, 1e-6)
 
 
 def test_a_preprocessor_config_is_taken_from_the_option_or_the_archive():
