@@ -181,6 +181,9 @@ static cal_status finish_step(cal_job *job, const cal_outcome *outcome, cal_erro
     if (outcome->error.status != CAL_OK) {
         keep_evidence(job, outcome);
         *err = outcome->error;
+        const char *subject = cal_json_string_at(job->step, "subject");
+        if (subject)
+            cal_error_set(err, err->status, err->code, "%s: %s", subject, err->detail);
         return err->status;
     }
     const step_kind *kind;

@@ -1,7 +1,7 @@
 /* A job is a public document and a private plan, whose `steps` are done in order. A step is
  * {"do": name, ...}; it needs at most one task at a time, and its effects are committed together
  * with its removal from the plan, so that it counts exactly once. A step's `role` names a file that
- * the job owns until that step is over. */
+ * the job owns until that step is over, and its `subject` goes before its task's error. */
 #pragma once
 
 #include "api/resource.h"

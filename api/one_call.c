@@ -8,10 +8,10 @@
 #include "engine/data/feed.h"
 #include "engine/recipe/check.h"
 
-static size_t count_parts(const cal_call *call, const char *name)
+static size_t count_parts(const cal_call *call, const char *name, size_t among_first)
 {
     size_t count = 0;
-    CAL_EACH (part, call->parts, call->part_count)
+    CAL_EACH (part, call->parts, among_first)
         count += cal_equal(part->name, name);
     return count;
 }
@@ -25,12 +25,12 @@ static cal_status check_form(const cal_call *call, const json_t *recipe, const j
     if (json_object_get(options, "dataset"))
         return cal_fail(err, CAL_INVALID, "invalid_field",
                         "fit.dataset has no use here; send the samples as 'data'");
-    if (count_parts(call, "model") != 1)
+    if (count_parts(call, "model", call->part_count) != 1)
         return cal_fail(err, CAL_INVALID, "invalid_field",
                         "the form needs exactly one 'model', as in curl -F model=@model.onnx");
     bool needs_data =
         needs.statistics || (needs.samples_for && !cal_json_string_at(recipe, "dataset"));
-    if (needs_data && !count_parts(call, "data"))
+    if (needs_data && !count_parts(call, "data", call->part_count))
         return cal_fail(err, CAL_INVALID, "invalid_field",
                         "this recipe needs samples as 'data', as in curl -F data=@samples.npz");
     return CAL_OK;
@@ -43,22 +43,31 @@ static cal_upload_source source_of(const cal_call *call, const cal_part *part)
     return (cal_upload_source){"dataset", part->file, NULL};
 }
 
+/* Says which of several files a step's error is about. */
+static json_t *subject_of(const cal_call *call, const cal_part *part)
+{
+    size_t count = count_parts(call, part->name, call->part_count);
+    size_t number = count_parts(call, part->name, (size_t)(part - call->parts)) + 1;
+    return count > 1 ? json_sprintf("%s file %zu of %zu", part->name, number, count) : NULL;
+}
+
 /* Every upload is read before anything is fitted, so that a bad one fails the job early. */
 static void plan_steps(cal_job *job, const cal_call *call, json_t *recipe, json_t *options)
 {
     CAL_EACH (part, call->parts, call->part_count) {
         cal_upload_source source = source_of(call, part);
-        cal_job_add_step(job, json_pack("{s:s, s:s, s:s?, s:o}", "do", "upload", "type",
+        cal_job_add_step(job, json_pack("{s:s, s:s, s:s?, s:o, s:o*}", "do", "upload", "type",
                                         source.type, "file_name", source.file_name, "role",
-                                        json_sprintf("part %td", part - call->parts)));
+                                        json_sprintf("part %td", part - call->parts), "subject",
+                                        subject_of(call, part)));
     }
     cal_job_add_step(job, json_pack("{s:s}", "do", "calibrate"));
     CAL_EACH (part, call->parts, call->part_count) {
         cal_upload_source source = source_of(call, part);
         if (cal_equal(source.type, "dataset"))
-            cal_job_add_step(job, json_pack("{s:s, s:s, s:O, s:b}", "do", "fit", "dataset",
+            cal_job_add_step(job, json_pack("{s:s, s:s, s:O, s:b, s:o*}", "do", "fit", "dataset",
                                             cal_upload_id(&source).text, "options", options,
-                                            "enabled", true));
+                                            "enabled", true, "subject", subject_of(call, part)));
     }
     cal_job_add_step(job, json_pack("{s:s, s:O}", "do", "quantize", "recipe", recipe));
     json_object_set_new(job->plan, "made",

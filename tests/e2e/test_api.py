@@ -126,6 +126,7 @@ def test_one_call_makes_resources_that_stay(daemon):
         ([("model", MODEL), ("data", b"")], "empty"),
         ([("model", MODEL), ("data", b"x"), ("recipe", "{")], "recipe is not valid JSON"),
         ([("model", MODEL), ("data", b"x"), ("fit", '{"sed": 1}')], "'seed'"),
+        ([("data", data()), ("model", MODEL), ("data", b"junk")], "data file 2 of 2: "),
         ([("model", b"not a model"), ("data", data())], "ONNX"),
     ],
 )
