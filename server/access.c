@@ -34,6 +34,13 @@ static bool consists_of(const char *text, const char *allowed)
     return *text && !text[strspn(text, allowed)];
 }
 
+/* RFC 6750. Since "=" only pads, NAME=TOKEN is refused, not taken for a bare token. */
+static bool is_secret(const char *text)
+{
+    const char *padding = text + strspn(text, ALPHANUMERIC "-._~+/");
+    return padding != text && !padding[strspn(padding, "=")];
+}
+
 static bool add_token(cal_access *access, char *entry)
 {
     char *colon = strchr(entry, ':');
@@ -42,7 +49,7 @@ static bool add_token(cal_access *access, char *entry)
     const char *name = colon ? trim(entry) : "default";
     const char *secret = trim(colon ? colon + 1 : entry);
     if (!consists_of(name, ALPHANUMERIC "-._@") || strlen(name) > MAX_NAME_BYTES ||
-        !consists_of(secret, ALPHANUMERIC "-._~+/="))
+        !is_secret(secret))
         return false;
     cal_token token = {cal_strdup(name), cal_digest_bytes(secret, strlen(secret))};
     CAL_PUSH(access->tokens, access->token_count, token);
@@ -63,7 +70,7 @@ cal_status cal_access_add_tokens(cal_access *access, const char *text, const cha
             if (*trim(entry) && !add_token(access, entry))
                 return cal_fail(err, CAL_INVALID, "invalid_token",
                                 "%s, line %zu: write NAME:TOKEN, with letters, digits and -._@ in "
-                                "the name and letters, digits and -._~+/= in the token",
+                                "the name, and a token in hexadecimal or base64",
                                 source, number);
     }
     if (access->token_count == before)

@@ -19,7 +19,7 @@ cal_status cal_address_parse(const char *text, cal_address *out, cal_error *err)
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *found = NULL;
     int code = getaddrinfo(host, port, &hints, &found);
-    if (code != 0)
+    if (code != 0 || !found)
         return cal_fail(err, CAL_INVALID, "usage", "cannot resolve '%s' in --listen: %s", host,
                         gai_strerror(code));
     /* For a name with both kinds of address, every client can reach the IPv4 one. */

@@ -22,11 +22,11 @@ static void limit_capabilities(uint32_t effective, uint32_t permitted)
 }
 
 /* Root may owe its way to the data folder to a capability, and then keeps that one. */
-static void drop_capabilities(const char *scratch)
+static void drop_capabilities(const char *files)
 {
     const uint32_t file_access = 1U << CAP_DAC_OVERRIDE;
     limit_capabilities(0, file_access);
-    int fd = open(scratch, O_RDONLY | O_CLOEXEC);
+    int fd = open(files, O_RDONLY | O_CLOEXEC);
     uint32_t kept = fd < 0 && geteuid() == 0 ? file_access : 0;
     limit_capabilities(kept, kept);
     if (fd >= 0)
@@ -118,9 +118,9 @@ static void confine_system_calls(void)
 
 void cal_sandbox_enter(const char *data_folder)
 {
-    CAL_AUTO char *scratch = cal_format("%s/scratch", data_folder);
+    CAL_AUTO char *files = cal_format("%s/files", data_folder);
     prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
     confine_files(data_folder);
-    drop_capabilities(scratch);
+    drop_capabilities(files);
     confine_system_calls();
 }

@@ -25,7 +25,7 @@ static cal_status open_snapshot(const char *folder, cal_store **out, cal_error *
                         "%s is not a data folder: it needs " CAL_DATABASE_NAME " and files/",
                         folder);
     if (flock(store->files_fd, LOCK_SH) != 0)
-        return cal_fail_errno(err, "cannot lock %s/files", folder);
+        return cal_fail(err, CAL_IO, "io_error", "cannot lock %s/files: %m", folder);
     int version = 0;
     CAL_TRY(cal_database_open(store, SQLITE_OPEN_READONLY, &version, err));
     cal_store_begin(store, CAL_DURABLE);

@@ -46,7 +46,7 @@ cal_status cal_store_create(const char *folder, cal_store **out, cal_error *err)
     if (store->folder)
         store->folder_fd = open(store->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (store->folder_fd < 0)
-        return cal_fail_errno(err, "cannot open the data folder %s", folder);
+        return cal_fail(err, CAL_IO, "io_error", "cannot open the data folder %s: %m", folder);
     json_auto_t *text = json_string(store->folder);
     if (!text)
         return cal_fail(err, CAL_INVALID, "invalid_path", "the data folder's path must be UTF-8");

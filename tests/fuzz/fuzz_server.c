@@ -37,11 +37,12 @@ static void try_range(const input *in)
 static void try_host_and_origin(const input *in)
 {
     cal_error err;
-    cal_access access = {.loopback = true, .more_hosts = in->piece_bytes % 2 ? NULL : in->rest};
+    bool lists_hosts = in->piece_bytes % 2 == 0;
+    cal_access access = {.loopback = true, .more_hosts = lists_hosts ? in->rest : NULL};
     bool host_passes = fuzz_ok(cal_access_check_host(&access, in->header, &err), &err);
     bool origin_passes =
         fuzz_ok(cal_access_check_origin(&access, in->header, in->rest, NULL, &err), &err);
-    if (access.more_hosts)
+    if (lists_hosts)
         return;
     bool is_address = !in->header[strspn(in->header, "0123456789abcdefABCDEF.:[]")];
     require(!host_passes || is_address || strcasestr(in->header, "localhost"));
