@@ -123,7 +123,7 @@ cal_cell_label cal_cell_text(const cal_cell *cell)
         (void)snprintf(record, sizeof record, "record %zu of ", cell->row + 1);
     cal_cell_label label;
     if (cell->table->kind == CAL_TABLE_IMAGES && cell->column->chunks[0].image)
-        (void)snprintf(label.text, sizeof label.text, "image %.300s",
+        (void)snprintf(label.text, sizeof label.text, "%.300s",
                        cell->column->chunks[cell->row].image);
     else
         (void)snprintf(label.text, sizeof label.text, "%s in %s%.300s", array, record,
