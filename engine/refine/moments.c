@@ -3,6 +3,7 @@
 #include "engine/refine/moments.h"
 
 #include "engine/base/parallel.h"
+#include "engine/check/tally.h"
 #include "engine/refine/patches.h"
 #include "engine/refine/probe.h"
 
@@ -25,6 +26,7 @@ struct cal_moment_set {
     source *sources;
     size_t count;
     cal_map by_layer;
+    const cal_samples *samples; /* while collecting */
     size_t quota, wave_batches, first_batch;
 };
 
@@ -111,13 +113,15 @@ static size_t list_sources(cal_moment_set *set, const cal_network *network, cons
 static void draw(void *user, size_t batch, size_t tap, const cal_tensor *tensor)
 {
     const cal_moment_set *set = user;
+    const cal_tensor *mask =
+        cal_token_mask(&set->samples->batches[set->first_batch + batch], tensor);
     CAL_EACH (it, set->sources, set->count) {
         if (it->tap != tap)
             continue;
         size_t drawn = it->drawn[batch];
         uint64_t seed = (set->first_batch + batch) << 20 | it->layer->id;
         it->drawn[batch] +=
-            cal_patches_draw(it->layer, tensor, seed, set->quota - drawn,
+            cal_patches_draw(it->layer, tensor, mask, seed, set->quota - drawn,
                              it->patches + (batch * set->quota + drawn) * it->width);
     }
 }
@@ -192,6 +196,7 @@ cal_status cal_moments_collect(const cal_network *network, bool products,
                                cal_error *err)
 {
     CAL_OWNED(cal_moment_set) set = cal_alloc(1, sizeof *set);
+    set->samples = samples;
     set->quota = (WANTED_PATCHES - 1) / CAL_MAX(samples->count, 1) + 1;
     set->wave_batches =
         CAL_MIN(CAL_MAX(WAVE_PATCHES / set->quota / 2 * 2, LEAST_WAVE), samples->count);

@@ -92,18 +92,35 @@ static size_t draw_conv(const cal_layer *layer, const cal_tensor *input, uint64_
     return count;
 }
 
-size_t cal_patches_draw(const cal_layer *layer, const cal_tensor *input, uint64_t seed, size_t most,
-                        float *out)
+/* Draws among the tokens whose mask is `real`, or among all without a mask. */
+static size_t draw_tokens(const cal_tensor *input, const cal_tensor *mask, bool real, uint64_t seed,
+                          size_t most, float *out)
+{
+    size_t width = (size_t)input->shape.dims[input->shape.rank - 1];
+    size_t tokens = cal_shape_count(&input->shape) / width, total = 0;
+    CAL_AUTO size_t *eligible = cal_alloc(tokens, sizeof *eligible);
+    for (size_t token = 0; token < tokens; token++)
+        if (!mask || (cal_tensor_at(mask, token) != 0) == real)
+            eligible[total++] = token;
+    size_t count = CAL_MIN(most, total);
+    for (size_t nth = 0; nth < count; nth++)
+        memcpy(out + nth * width,
+               (const float *)input->data + eligible[pick(&seed, nth, count, total)] * width,
+               width * sizeof *out);
+    return count;
+}
+
+size_t cal_patches_draw(const cal_layer *layer, const cal_tensor *input, const cal_tensor *mask,
+                        uint64_t seed, size_t most, float *out)
 {
     if (layer->is_conv)
         return draw_conv(layer, input, seed, most, out);
     size_t columns = layer->columns;
     if (input->shape.rank < 1 || (size_t)input->shape.dims[input->shape.rank - 1] != columns)
         return 0;
-    size_t total = cal_shape_count(&input->shape) / columns, count = CAL_MIN(most, total);
-    for (size_t nth = 0; nth < count; nth++)
-        memcpy(out + nth * columns,
-               (const float *)input->data + pick(&seed, nth, count, total) * columns,
-               columns * sizeof *out);
+    size_t count = draw_tokens(input, mask, true, seed, most, out);
+    if (mask)
+        count += draw_tokens(input, mask, false, seed, CAL_MIN(most - count, count / 4 + 1),
+                             out + count * columns);
     return count;
 }

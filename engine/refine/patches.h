@@ -7,6 +7,7 @@
 bool cal_patches_shared(const cal_layer *a, const cal_layer *b);
 
 /* Writes up to `most` patches, spread over the tensor by the seed, each of groups * columns values.
- * Returns how many; 0 when the tensor does not fit the layer. */
-size_t cal_patches_draw(const cal_layer *layer, const cal_tensor *input, uint64_t seed, size_t most,
-                        float *out);
+ * Returns how many; 0 when the tensor does not fit the layer. `mask`, which may be NULL, marks a
+ * dense layer's real tokens; a few others are drawn as well, so that padding stays sane. */
+size_t cal_patches_draw(const cal_layer *layer, const cal_tensor *input, const cal_tensor *mask,
+                        uint64_t seed, size_t most, float *out);

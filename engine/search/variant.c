@@ -158,8 +158,8 @@ static void record_site(const cal_workshop *shop, cal_variant *variant, cal_mode
 static bool is_worthwhile(const cal_site *site, const cal_factors *factors, double all_noise)
 {
     double saved = factors->noise_before - factors->noise_after;
-    return factors->values && (factors->dictated || (saved > 0.25 * factors->noise_before &&
-                                                     (site->folds || saved > 0.005 * all_noise)));
+    return factors->values && (factors->dictated || (saved > 0.2 * factors->noise_before &&
+                                                     (site->folds || saved > 0.002 * all_noise)));
 }
 
 static cal_status rescale(cal_workshop *shop, const cal_recipe *wanted, cal_variant *variant,
