@@ -23,7 +23,7 @@ static const double widest_factor = 256;
  * still wake, so a typical channel's reach is the least that is assumed. */
 static const double excess_share = 0.15;
 /* Neighbouring values are clipped together, and all the same way. */
-static const double clipping_weight = 8;
+static const double clipping_weight = 4;
 
 typedef struct {
     const cal_layer *layer;
@@ -213,8 +213,8 @@ static double weight_noise(const sink *it, const double *factors)
     }
     if (!it->per_channel)
         noise = widest * widest * all_power;
-    /* Compensated rounding usually takes away half of it. */
-    return 0.5 * noise * it->share * (double)layer->rows / (double)it->row_count /
+    /* Compensated rounding usually takes away most of it. */
+    return 0.25 * noise * it->share * (double)layer->rows / (double)it->row_count /
            (12 * it->levels * it->levels);
 }
 

@@ -7,10 +7,10 @@
 
 #include <math.h>
 
-/* Samples are counted out by the model's multiply-adds, never by the clock, so that the same task
- * gives the same bytes. */
-static const double replayed_macs = 90e9;
-enum { LEAST_SAMPLES = 32, MOST_SAMPLES = 512 };
+/* Samples are counted out by the model's multiply-adds, or as a share of those that were fitted,
+ * never by the clock, so that the same task gives the same bytes. */
+static const double replayed_macs = 80e9, replayed_share = 0.36;
+enum { LEAST_SAMPLES = 32, MOST_BY_SHARE = 128, MOST_SAMPLES = 512 };
 static const size_t most_bytes = 512U << 20, most_accuracy_bytes = 3ULL << 30;
 
 bool cal_replay_possible(const cal_workshop *shop)
@@ -65,7 +65,9 @@ cal_status cal_replay_load(cal_workshop *shop, const char *purpose, cal_error *e
                 cal_json_string_at(fit, "dataset"), json_object_get(fit, "options"),
                 (size_t)json_integer_value(json_object_get(fit, "batches"))};
     }
-    double wanted = replayed_macs / fmax(cal_cost_estimate_total(shop), 1);
+    double fitted = shop->stats ? (double)cal_stats_samples(shop->stats) : 0;
+    double wanted = fmax(replayed_macs / fmax(cal_cost_estimate_total(shop), 1),
+                         fmin(replayed_share * fitted, MOST_BY_SHARE));
     cal_samples_request request = {.sources = sources,
                                    .source_count = count,
                                    .max_bytes = most_bytes,
