@@ -6,7 +6,7 @@
 
 /* The judged samples are among those that set the ranges, so they never show the clipping of new
  * data. A choice that risks more of it has to gain more than the others do. */
-static const double least_gain_db = 0.05, least_risky_gain_db = 0.5, least_rescue_db = 6;
+static const double least_gain_db = 0.05, least_risky_gain_db = 0.3, least_rescue_db = 6;
 
 typedef struct {
     cal_workshop *shop;
@@ -15,7 +15,7 @@ typedef struct {
     size_t done;
 } chooser;
 
-enum { MOST_TRIALS = 6 };
+enum { MOST_TRIALS = 6, MOST_KEPT_VALUES = 64 << 20 };
 
 static void chooser_clear(chooser *self)
 {
@@ -124,29 +124,51 @@ static cal_status try_bias_correction(chooser *self, cal_error *err)
     return CAL_OK;
 }
 
-static cal_status try_method(chooser *self, cal_method method, double needed_db, const char *tried,
-                             cal_error *err)
+static void decide_method(chooser *self, const char *tried, double gain_db)
 {
-    cal_recipe candidate = self->best.plan->recipe;
-    candidate.activations.method = method;
-    double gain_db = 0;
-    CAL_TRY(attempt(self, &candidate, needed_db + chance_db(self), &gain_db, err));
     cal_method kept = self->best.plan->recipe.activations.method;
     decide(self, "method", json_string(kept ? cal_method_names[kept] : "per tensor"), tried,
            gain_db);
+}
+
+/* The estimates see each tensor alone. Whether the model minds clipping shows at its outputs, and
+ * only for its rarer inputs. So this is judged on the training samples too, as no method is
+ * trained. */
+static cal_status try_estimated_methods(chooser *self, cal_error *err)
+{
+    cal_workshop *shop = self->shop;
+    size_t batch_values = self->best.verdict.values / shop->judged.count + 1;
+    cal_samples samples = cal_samples_slice(
+        &shop->samples, 0, CAL_MAX(MOST_KEPT_VALUES / batch_values, shop->judged.count));
+    CAL_OWNED(cal_judge) judge = NULL;
+    CAL_TRY(
+        cal_judge_create(shop->prepared->model, &samples, NULL, shop->task->threads, &judge, err));
+    CAL_SCOPED(chooser) wide = {.shop = shop, .judge = judge, .done = self->done++};
+    cal_recipe candidate = self->best.plan->recipe;
+    CAL_TRY(cal_trial_run(shop, judge, &candidate, 0, &wide.best, err));
+
+    candidate.activations.method = CAL_METHOD_AUTO;
+    double gain_db = 0;
+    CAL_TRY(attempt(&wide, &candidate, least_risky_gain_db + chance_db(&wide), &gain_db, err));
+    if (wide.best.plan->recipe.activations.method == CAL_METHOD_AUTO)
+        CAL_TRY(cal_trial_run(shop, self->judge, &candidate, 0, &self->best, err));
+    decide_method(self,
+                  "giving each tensor the method of least estimated error, rather than minmax,",
+                  gain_db);
     return CAL_OK;
 }
 
-/* The estimates see each tensor alone. Whether the model minds clipping shows at its outputs. */
 static cal_status try_methods(chooser *self, cal_error *err)
 {
-    CAL_TRY(try_method(
-        self, CAL_METHOD_AUTO, least_risky_gain_db,
-        "giving each tensor the method of least estimated error, rather than minmax,", err));
+    CAL_TRY(try_estimated_methods(self, err));
     if (cal_trial_quality_db(&self->best) >= CAL_COLLAPSE_DB)
         return CAL_OK;
-    return try_method(self, CAL_METHOD_MEAN_MINMAX, least_rescue_db,
-                      "mean_minmax, which a few stray samples move least,", err);
+    cal_recipe candidate = self->best.plan->recipe;
+    candidate.activations.method = CAL_METHOD_MEAN_MINMAX;
+    double gain_db = 0;
+    CAL_TRY(attempt(self, &candidate, least_rescue_db + chance_db(self), &gain_db, err));
+    decide_method(self, "mean_minmax, which a few stray samples move least,", gain_db);
+    return CAL_OK;
 }
 
 static void decide_untried(cal_workshop *shop, bool tried)
