@@ -101,22 +101,24 @@ class Peers:
         self.folder = cache_folder(self.case)
 
     def load(self, name, title):
-        kept = self.folder / f"{name}.json"
+        kept, path = self.folder / f"{name}.json", self.folder / f"{name}.onnx"
         if not kept.exists():
             return None
         figures = json.loads(kept.read_text())
+        if "quality" not in figures:
+            row = self.scorer.row(title, path)
+            figures |= {
+                "quality": dataclasses.asdict(row.quality),
+                "integer_share": row.integer_share,
+            }
+            kept.write_text(json.dumps(figures))
         quality = measure.Quality(**figures.pop("quality"))
-        return Row(title, self.folder / f"{name}.onnx", quality, cached=True, **figures)
+        return Row(title, path, quality, cached=True, **figures)
 
     def score(self, name, title, watch):
-        row = self.scorer.row(title, self.folder / f"{name}.onnx", watch.wall)
-        figures = {
-            "quality": dataclasses.asdict(row.quality),
-            "integer_share": row.integer_share,
-            "cpu_seconds": watch.cpu,
-        }
-        (self.folder / f"{name}.json").write_text(json.dumps(figures))
-        return row
+        """Records the model before scoring it, so an interrupted run need not make it again."""
+        (self.folder / f"{name}.json").write_text(json.dumps({"cpu_seconds": watch.cpu}))
+        return dataclasses.replace(self.load(name, title), seconds=watch.wall, cached=False)
 
     def onnxruntime(self, method, scope):
         """With and without reduce_range. Each is charged the whole of the shared calibration."""
