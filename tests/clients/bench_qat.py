@@ -14,7 +14,6 @@ import statistics
 import tempfile
 import time
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import calibd
@@ -109,11 +108,11 @@ def accuracy(model, data):
     return 100 * np.mean(logits.argmax(1) == data[1])
 
 
-def after_training(client, qconfig, model, training, held_out):
+def after_training(client, model, training, held_out):
     """Every recipe's model, with the same tensors at 4 bits as in training, best first."""
     calibration = client.create_calibration(model)
     calibration.partial_fit(training[0], num_samples=1024, batch_size=BATCH)
-    shared = qconfig.recipe() | {"only_scope": {"types": ["Conv", "Gemm"]}, "check": False}
+    shared = FOUR_BITS.recipe() | {"only_scope": {"types": ["Conv", "Gemm"]}, "check": False}
     plain = {"bias_correction": "none", "equalize": False}
     recipes = {"minmax, nearest, uncorrected": {"method": "minmax", "rounding": "nearest", **plain}}
     recipes |= {f"{m}, {r}": {"method": m, "rounding": r} for m in METHODS for r in ROUNDINGS}
@@ -122,7 +121,7 @@ def after_training(client, qconfig, model, training, held_out):
     return {f"after training ({name})": models[name] for name in (next(iter(models)), best)}
 
 
-def compare(client, qconfig, folder, seed):
+def compare(client, folder, seed):
     images, labels = load(folder, "train")
     training, held_out = (images[:55000], labels[:55000]), (images[55000:], labels[55000:])
     test = load(folder, "t10k")
@@ -135,13 +134,13 @@ def compare(client, qconfig, folder, seed):
     aware = copy.deepcopy(plain)
     train(plain, training, 2 * epoch, seed + 1)
     callback = QuantizationAwareTraining(
-        qconfig=qconfig, observer="histogram", collect=50, client=client
+        qconfig=FOUR_BITS, observer="histogram", collect=50, client=client
     )
     train(aware, training, 2 * epoch, seed + 1, callback)
 
     with calibd.pack_model(plain, images[:2]) as exported:
         models = {"float": exported.read()}
-    models |= after_training(client, qconfig, models["float"], training, held_out)
+    models |= after_training(client, models["float"], training, held_out)
     models["quantization-aware training"] = callback.result.model
     for name, model in models.items():
         print(f"seed {seed}  {accuracy(model, test):.2f}%  {name}", flush=True)
@@ -165,7 +164,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--seeds", type=int, nargs="*", default=[0])
-    parser.add_argument("--per-tensor", action="store_true", help="one scale for each weight")
     parser.add_argument("--no-timing", action="store_true")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -177,9 +175,8 @@ def main():
             client = calibd.Client(daemon.url, progress=False)
             if not arguments.no_timing:
                 time_steps(client, arguments.data)
-            qconfig = replace(FOUR_BITS, per_channel=not arguments.per_tensor)
             for seed in arguments.seeds:
-                compare(client, qconfig, arguments.data, seed)
+                compare(client, arguments.data, seed)
         finally:
             daemon.stop()
 
