@@ -6,7 +6,6 @@
 
 struct cal_judge {
     cal_samples samples;
-    cal_tensors *expected; /* for each batch */
     cal_rubric rubric;
     int threads;
 };
@@ -21,8 +20,18 @@ static cal_status run_reference(void *user, int thread, size_t index, cal_error 
 {
     (void)thread;
     const trial *work = user;
-    return cal_session_run(work->session, &work->judge->samples.batches[index].inputs, NULL,
-                           &work->judge->expected[index], err);
+    cal_batch *batch = &work->judge->samples.batches[index];
+    return batch->outputs.count
+               ? CAL_OK
+               : cal_session_run(work->session, &batch->inputs, NULL, &batch->outputs, err);
+}
+
+static bool lacks_outputs(const cal_samples *samples)
+{
+    CAL_EACH (batch, samples->batches, samples->count)
+        if (!batch->outputs.count)
+            return true;
+    return false;
 }
 
 cal_status cal_judge_create(const cal_model *reference, const cal_samples *samples,
@@ -33,14 +42,14 @@ cal_status cal_judge_create(const cal_model *reference, const cal_samples *sampl
                         "there are no samples to score the model on; fit a data set first");
     CAL_OWNED(cal_judge) judge = cal_alloc(1, sizeof(cal_judge));
     judge->samples = *samples;
-    judge->expected = cal_alloc(samples->count, sizeof *judge->expected);
     judge->threads = CAL_MAX(threads, 1);
     CAL_OWNED(cal_session) session = NULL;
-    CAL_TRY(cal_session_create(reference, NULL, &session, err));
+    if (lacks_outputs(samples))
+        CAL_TRY(cal_session_create(reference, NULL, &session, err));
     trial work = {.judge = judge, .session = session};
     CAL_TRY(cal_parallel_for(judge->threads, samples->count, run_reference, &work, err));
-    CAL_TRY(
-        cal_rubric_choose(metric, &samples->batches[0], &judge->expected[0], &judge->rubric, err));
+    CAL_TRY(cal_rubric_choose(metric, &samples->batches[0], &samples->batches[0].outputs,
+                              &judge->rubric, err));
     *out = CAL_TAKE(judge);
     return CAL_OK;
 }
@@ -49,9 +58,6 @@ void cal_judge_free(cal_judge *judge)
 {
     if (!judge)
         return;
-    CAL_EACH (outputs, judge->expected, judge->samples.count)
-        cal_tensors_clear(outputs);
-    free(judge->expected);
     cal_rubric_clear(&judge->rubric);
     free(judge);
 }
@@ -64,7 +70,7 @@ static cal_status run_candidate(void *user, int thread, size_t index, cal_error 
     const cal_batch *batch = &judge->samples.batches[index];
     CAL_SCOPED(cal_tensors) actual = {0};
     CAL_TRY(cal_session_run(work->session, &batch->inputs, NULL, &actual, err));
-    return cal_rubric_compare(&judge->rubric, batch, &judge->expected[index], &actual,
+    return cal_rubric_compare(&judge->rubric, batch, &batch->outputs, &actual,
                               work->tallies + index * judge->rubric.output_count, err);
 }
 
@@ -98,8 +104,8 @@ cal_status cal_judge_score(cal_judge *judge, const cal_model *candidate,
         cal_tally_merge(&tallies[i % outputs], &tallies[i]);
     *out = cal_rubric_verdict(&judge->rubric, tallies, cal_samples_total(&used));
     out->median_sqnr_db = median;
-    CAL_EACH (batch, judge->expected, used.count)
-        CAL_EACH (output, batch->items, batch->count)
+    CAL_EACH (batch, used.batches, used.count)
+        CAL_EACH (output, batch->outputs.items, batch->outputs.count)
             out->values += cal_shape_count(&output->shape);
     return CAL_OK;
 }

@@ -33,7 +33,8 @@ typedef struct {
 
 typedef struct cal_judge cal_judge;
 
-/* Runs the reference once and keeps its outputs. Borrows the batches. `metric` may be NULL. */
+/* Borrows the batches, and gives the reference's outputs to those that have none yet. `metric` may
+ * be NULL. */
 cal_status cal_judge_create(const cal_model *reference, const cal_samples *samples,
                             const cal_metric *metric, int threads, cal_judge **out, cal_error *err);
 void cal_judge_free(cal_judge *judge);

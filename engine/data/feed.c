@@ -116,6 +116,7 @@ cal_status cal_feed_read(cal_feed *feed, size_t index, cal_batch *out, cal_error
 void cal_batch_clear(cal_batch *batch)
 {
     cal_tensors_clear(&batch->inputs);
+    cal_tensors_clear(&batch->outputs);
     cal_tensors_clear(&batch->labels);
     *batch = (cal_batch){0};
 }

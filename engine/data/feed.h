@@ -17,10 +17,11 @@ typedef struct {
 } cal_feed_request;
 
 typedef struct {
-    cal_tensors inputs; /* in the model's order, less those that a carry will fill */
-    cal_tensors labels; /* one tensor if asked for, with a row for each real sample */
-    size_t samples;     /* not counting the repeats that fill a fixed batch */
-    size_t repeats;     /* those rows, which come last */
+    cal_tensors inputs;  /* in the model's order, less those that a carry will fill */
+    cal_tensors outputs; /* of the float model, where a caller has kept them */
+    cal_tensors labels;  /* one tensor if asked for, with a row for each real sample */
+    size_t samples;      /* not counting the repeats that fill a fixed batch */
+    size_t repeats;      /* those rows, which come last */
 } cal_batch;
 
 /* Checks fit options without touching a file, so the daemon may call it. */

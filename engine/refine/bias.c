@@ -63,7 +63,7 @@ static cal_status sum_channels(const cal_model *model, const cal_bias_replay *re
             cal_alloc(self->batches * (self->layers[i]->output_channels + 1), sizeof(double));
     }
     CAL_OWNED(cal_probe) probe = NULL;
-    CAL_TRY(cal_probe_create(model, names, self->count, replay->optimization, &probe, err));
+    CAL_TRY(cal_probe_create(model, names, self->count, replay->optimization, false, &probe, err));
     return cal_probe_run(probe, replay->samples, replay->threads, add_tensor, self, err);
 }
 

@@ -207,7 +207,7 @@ cal_status cal_moments_collect(const cal_network *network, bool products,
     if (taps) {
         openblas_set_num_threads(1);
         CAL_OWNED(cal_probe) probe = NULL;
-        CAL_TRY(cal_probe_create(network->model, names, taps, CAL_OPTIMIZE_ALL, &probe, err));
+        CAL_TRY(cal_probe_create(network->model, names, taps, CAL_OPTIMIZE_ALL, true, &probe, err));
         CAL_TRY(replay(set, probe, samples, threads, err));
     }
     *out = CAL_TAKE(set);

@@ -10,13 +10,14 @@ typedef struct {
     size_t patches;
     size_t block_columns, blocks_per_group;
     double *means, *squares; /* by column: the mean of the values, and of their squares */
-    float *peaks; /* by column: the largest magnitude in every other batch */
+    float *peaks;            /* by column: the largest magnitude in every other batch */
     float *products;         /* by block: sums, in the lower triangle; NULL if not collected */
 } cal_patch_moments;
 
 typedef struct cal_moment_set cal_moment_set;
 
-/* The result does not depend on the number of threads. */
+/* Takes the float model, and leaves its outputs with the batches. The result does not depend on the
+ * number of threads. */
 cal_status cal_moments_collect(const cal_network *network, bool products,
                                const cal_samples *samples, int threads, cal_moment_set **out,
                                cal_error *err);

@@ -5,8 +5,10 @@
 #include "engine/graph/index.h"
 #include "engine/runtime/tap.h"
 
+enum { MOST_KEPT_BYTES = 1 << 20 };
+
 typedef struct {
-    cal_session *session;
+    const cal_probe *probe;
     const cal_samples *samples;
     cal_probe_visit visit;
     void *user;
@@ -27,11 +29,13 @@ static void cut_after(cal_model *model, const char *name)
 }
 
 cal_status cal_probe_create(const cal_model *model, const char *const *names, size_t count,
-                            cal_optimization optimization, cal_probe **out, cal_error *err)
+                            cal_optimization optimization, bool keep_outputs, cal_probe **out,
+                            cal_error *err)
 {
     CAL_OWNED(cal_probe) probe = cal_alloc(1, sizeof *probe);
     probe->model = cal_model_clone(model);
-    if (count == 1)
+    probe->keeps_outputs = keep_outputs;
+    if (count == 1 && !keep_outputs)
         cut_after(probe->model, names[0]);
     CAL_TRY(cal_taps_insert(probe->model, names, count, err));
     cal_session_options options = {.optimization = optimization};
@@ -62,12 +66,21 @@ static cal_status run_batch(void *user, int thread, size_t batch, cal_error *err
     own.batch = batch;
     CAL_SCOPED(cal_tensors) outputs = {0};
     cal_tap_sink sink = {.receive = forward, .user = &own};
-    return cal_session_run(own.session, &own.samples->batches[batch].inputs, &sink, &outputs, err);
+    cal_batch *fed = &own.samples->batches[batch];
+    CAL_TRY(cal_session_run(own.probe->session, &fed->inputs, &sink, &outputs, err));
+    size_t size_bytes = 0;
+    CAL_EACH (output, outputs.items, outputs.count)
+        size_bytes += cal_tensor_bytes(output);
+    if (own.probe->keeps_outputs && !fed->outputs.count && size_bytes <= MOST_KEPT_BYTES) {
+        fed->outputs = outputs;
+        outputs = (cal_tensors){0};
+    }
+    return CAL_OK;
 }
 
 cal_status cal_probe_run(cal_probe *probe, const cal_samples *samples, int threads,
                          cal_probe_visit visit, void *user, cal_error *err)
 {
-    pass shared = {probe->session, samples, visit, user, 0};
+    pass shared = {probe, samples, visit, user, 0};
     return cal_parallel_for(threads, samples->count, run_batch, &shared, err);
 }

@@ -89,7 +89,7 @@ static cal_status measure_products(const cal_workshop *shop, json_t *costs, cal_
     CAL_AUTO extent *extents = cal_alloc(count, sizeof *extents);
     CAL_OWNED(cal_probe) probe = NULL;
     cal_samples one = cal_samples_slice(&shop->samples, 0, 1);
-    CAL_TRY(cal_probe_create(network->model, names, count, CAL_OPTIMIZE_NONE, &probe, err));
+    CAL_TRY(cal_probe_create(network->model, names, count, CAL_OPTIMIZE_NONE, false, &probe, err));
     CAL_TRY(cal_probe_run(probe, &one, 1, note_extent, extents, err));
     CAL_EACH (layer, network->layers, network->layer_count) {
         if (layer->weight || layer->obstacle || !cal_is_activation(layer->result))
