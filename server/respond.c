@@ -1,6 +1,7 @@
 #include "server/respond.h"
 
 #include "api/problem.h"
+#include "engine/base/json.h"
 #include "server/range.h"
 
 #include <inttypes.h>
@@ -61,7 +62,7 @@ static struct MHD_Response *stream_pieces(cal_reply *reply, cal_range range)
 static struct MHD_Response *create_response(cal_reply *reply, cal_range range)
 {
     if (reply->json) {
-        CAL_AUTO char *json = json_dumps(reply->json, JSON_COMPACT);
+        CAL_AUTO char *json = cal_json_dump(reply->json);
         CAL_AUTO char *text = json ? cal_format("%s\n", json) : NULL;
         return text ? MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_COPY)
                     : NULL;

@@ -125,6 +125,41 @@ cal_status cal_json_parse(const char *text, size_t size_bytes, int max_depth, co
     return CAL_OK;
 }
 
+/* Writes a number of `length` characters to `out`, with 15 digits if those read back the same. */
+static char *put_number(char *out, const char *number, size_t length)
+{
+    char brief[32];
+    if (length > 17 && memchr(number, '.', length)) {
+        double value = strtod(number, NULL);
+        int size = snprintf(brief, sizeof brief, "%.15g", value);
+        if (strpbrk(brief, ".e") && strtod(brief, NULL) == value && (size_t)size < length)
+            return mempcpy(out, brief, (size_t)size);
+    }
+    return (char *)memmove(out, number, length) + length;
+}
+
+char *cal_json_dump(const json_t *json)
+{
+    char *text = json_dumps(json, JSON_COMPACT | JSON_ENCODE_ANY), *out = text;
+    if (!text)
+        return NULL;
+    bool in_string = false;
+    for (const char *at = text; *at;) {
+        size_t length = !in_string && *at >= '0' && *at <= '9' ? strspn(at, "0123456789.e+-") : 0;
+        /* Only a run of zeros or nines can be the trace of a short decimal. */
+        if (length && (memmem(at, length, "00000", 5) || memmem(at, length, "99999", 5))) {
+            out = put_number(out, at, length);
+        } else {
+            length = CAL_MAX(length, in_string && *at == '\\' ? 2U : 1U);
+            in_string ^= *at == '"';
+            out = (char *)memmove(out, at, length) + length;
+        }
+        at += length;
+    }
+    *out = 0;
+    return text;
+}
+
 cal_status cal_json_load(const char *path, json_t **out, cal_error *err)
 {
     CAL_SCOPED(cal_mapping) file = {0};
@@ -135,7 +170,7 @@ cal_status cal_json_load(const char *path, json_t **out, cal_error *err)
 
 cal_status cal_json_save(const json_t *json, const char *path, cal_error *err)
 {
-    CAL_AUTO char *text = json_dumps(json, JSON_COMPACT | JSON_ENCODE_ANY);
+    CAL_AUTO char *text = cal_json_dump(json);
     if (!text)
         return cal_fail(err, CAL_NO_MEMORY, "out_of_memory", "cannot hold the text of %s", path);
     return cal_file_write(path, text, strlen(text), err);

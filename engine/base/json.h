@@ -27,5 +27,9 @@ void cal_warn(json_t *warnings, const char *code, const char *format, ...)
 cal_status cal_json_parse(const char *text, size_t size_bytes, int max_depth, const char *what,
                           json_t **out, cal_error *err);
 
+/* Compact text in which 0.9 is "0.9", where jansson alone gives 17 digits. The caller frees it.
+ * NULL when there is no memory. */
+char *cal_json_dump(const json_t *json);
+
 cal_status cal_json_load(const char *path, json_t **out, cal_error *err);
 cal_status cal_json_save(const json_t *json, const char *path, cal_error *err);
