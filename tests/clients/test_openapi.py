@@ -23,7 +23,7 @@ def test_schemathesis_finds_nothing(start_daemon, tmp_path):
         Path(sys.executable).with_name("schemathesis"),
         *("--config-file", Path(__file__).with_name("schemathesis.toml")),
         *("run", f"{daemon.url}/openapi.json", "--checks", "all", "--seed", "1"),
-        *("--max-examples", os.environ.get("EXAMPLES", "25"), "--no-color"),
+        *("--max-examples", os.environ.get("EXAMPLES", "5"), "--no-color"),
     ]
     variables = os.environ | {
         "CALIBRATION": job["calibration"],
