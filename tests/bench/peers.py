@@ -125,7 +125,9 @@ def ort_write(preprocessed, ranges, output, operators, reduce_range, options):
 def import_nncf():
     """Importing takes seconds, so call this once before timing."""
     import nncf
+    from nncf.common.utils.backend import get_backend
 
+    get_backend(onnx.ModelProto())  # imports PyTorch, where installed, to rule it out
     nncf.set_log_level(logging.ERROR)
     return nncf
 
