@@ -46,7 +46,8 @@ static bool fits(int metric, const cal_tensor *output)
 static bool is_classifier(const cal_tensor *output)
 {
     const cal_shape *shape = &output->shape;
-    bool one_row = shape->rank > 1 && (int64_t)cal_shape_count(shape) == shape->dims[0] * shape->dims[1];
+    bool one_row =
+        shape->rank > 1 && (int64_t)cal_shape_count(shape) == shape->dims[0] * shape->dims[1];
     return cal_class_axis(output) >= 0 && !is_named_embedding(output) &&
            (one_row || strcasestr(output->name, "logit"));
 }
@@ -80,7 +81,8 @@ static cal_status choose_output(const char *name, const cal_tensors *outputs, ca
     /* A detector's scores may come after its boxes. */
     CAL_EACH (output, outputs->items, outputs->count)
         if (!name && !chosen && rubric->metric == THRESHOLD_AGREEMENT &&
-            fits(rubric->metric, output) && cal_has_scores(output) && !strcasestr(output->name, "box"))
+            fits(rubric->metric, output) && cal_has_scores(output) &&
+            !strcasestr(output->name, "box"))
             chosen = output;
     CAL_EACH (output, outputs->items, outputs->count)
         if (!name && !chosen && fits(rubric->metric, output))
@@ -140,12 +142,13 @@ cal_status cal_rubric_choose(const cal_metric *metric, const cal_batch *batch,
     if (out->metric == THRESHOLD_AGREEMENT && isnan(out->threshold))
         out->threshold = cal_has_scores(chosen) ? 0.5 : 0;
     CAL_EACH (output, outputs->items, outputs->count)
-        CAL_PUSH(out->outputs, out->output_count,
-                 (struct cal_rubric_output){
-                     .name = cal_strdup(output->name),
-                     .is_float = cal_dtype_is_float(output->dtype),
-                     .has_classes = is_classifier(output) || (output == chosen && out->metric == TOP1),
-                     .has_tokens = cal_token_mask(batch, output) != NULL});
+        CAL_PUSH(
+            out->outputs, out->output_count,
+            (struct cal_rubric_output){.name = cal_strdup(output->name),
+                                       .is_float = cal_dtype_is_float(output->dtype),
+                                       .has_classes = is_classifier(output) ||
+                                                      (output == chosen && out->metric == TOP1),
+                                       .has_tokens = cal_token_mask(batch, output) != NULL});
     return CAL_OK;
 }
 
@@ -271,7 +274,8 @@ static void apply_metric(const cal_rubric *rubric, const cal_tally *tally, cal_v
     set_number(details, "drop_standard_error", drop_error);
     if (rubric->metric == THRESHOLD_AGREEMENT) {
         set_number(details, "threshold", rubric->threshold);
-        json_object_set_new(details, "hits", json_integer((json_int_t)figures[CAL_CANDIDATE_HITS].a));
+        json_object_set_new(details, "hits",
+                            json_integer((json_int_t)figures[CAL_CANDIDATE_HITS].a));
         json_object_set_new(details, "reference_hits",
                             json_integer((json_int_t)figures[CAL_REFERENCE_HITS].a));
     }
@@ -301,10 +305,9 @@ cal_verdict cal_rubric_verdict(const cal_rubric *rubric, const cal_tally *tallie
     }
     verdict.sqnr_db = decibels(worst);
     verdict.rare_sqnr_db = decibels(worst_rare);
-    verdict.details = json_pack("{sI ss so sb}", "samples", (json_int_t)samples, "metric",
-                                cal_metric_names[rubric->metric], "output",
-                                cal_json_text(rubric->outputs[scored].name), "labelled",
-                                rubric->labelled);
+    verdict.details = json_pack(
+        "{sI ss so sb}", "samples", (json_int_t)samples, "metric", cal_metric_names[rubric->metric],
+        "output", cal_json_text(rubric->outputs[scored].name), "labelled", rubric->labelled);
     apply_metric(rubric, &tallies[scored], &verdict);
     set_number(verdict.details, "sqnr_db", verdict.sqnr_db);
     set_number(verdict.details, "rare_sqnr_db", verdict.rare_sqnr_db);
