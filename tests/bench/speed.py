@@ -101,7 +101,7 @@ ROWS = {
     ),
 }
 # It has many activations for little arithmetic.
-LOOSER_TARGETS = {("mobilenetv2", "bare"): 1.4, ("mobilenetv2", "bare warm"): 1.4}
+LOOSER_TARGETS = {("mobilenetv2", "fit"): 1.4, ("mobilenetv2", "fit warm"): 1.4}
 
 
 def parse_arguments():
@@ -157,7 +157,7 @@ def print_figure(case, figure, readings):
 
 def judge(case, figure, values):
     median = statistics.median(values)
-    if most := LOOSER_TARGETS.get((case.name, figure.bottom), figure.most):
+    if most := LOOSER_TARGETS.get((case.name, figure.top), figure.most):
         return tables.verdict(median <= most, f"at most {most:g}")
     if figure.least:
         return tables.verdict(median >= figure.least, f"at least {figure.least:g}")
