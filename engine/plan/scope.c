@@ -105,10 +105,10 @@ static cal_status match_subgraph(matcher *self, const json_t *subgraph, cal_erro
     CAL_AUTO bool *before = cal_alloc(index->op_count, sizeof *before);
     CAL_TRY(match_rules(self, "name", json_object_get(subgraph, "inputs"), after, err));
     CAL_TRY(match_rules(self, "name", json_object_get(subgraph, "outputs"), before, err));
-    CAL_EACH (op, index->ops, index->op_count)
-        CAL_EACH (input, op->inputs, op->node->n_input)
+    for (size_t id = 0; id < index->op_count; id++)
+        CAL_EACH (input, index->ops[id].inputs, index->ops[id].node->n_input)
             if (*input && (*input)->producer)
-                after[op->id] |= after[(*input)->producer->id];
+                after[id] |= after[(*input)->producer->id];
     bool any = false;
     for (size_t id = index->op_count; id-- > 0;) {
         CAL_EACH (input, index->ops[id].inputs, index->ops[id].node->n_input)

@@ -13,5 +13,5 @@ typedef struct {
 
 /* Validates every field. `exporting` is true for quantize and false for compute_ranges, which also
  * takes types that ONNX cannot express. */
-cal_status cal_recipe_check(const json_t *recipe, bool exporting, cal_recipe_needs *out,
+cal_status cal_recipe_check(const json_t *json, bool exporting, cal_recipe_needs *out,
                             cal_error *err);

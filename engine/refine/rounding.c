@@ -72,10 +72,11 @@ static void fill_hessian(const cal_patch_moments *moments, const float *products
     }
 }
 
-static cal_status round_block(const rounder *self, size_t group, size_t first, cal_error *err)
+static cal_status round_block(const rounder *self, size_t group, size_t nth, cal_error *err)
 {
     const cal_layer *layer = self->layer;
     const cal_patch_moments *moments = self->request->moments;
+    size_t first = nth * moments->block_columns;
     size_t columns = CAL_MIN(moments->block_columns, layer->columns - first);
     size_t rows = layer->rows / layer->groups, count = columns * rows;
     CAL_AUTO ranked_column *order = cal_alloc(columns, sizeof *order);
@@ -98,8 +99,7 @@ static cal_status round_block(const rounder *self, size_t group, size_t first, c
                        .levels = memory + 3 * count,
                        .targets = memory + 4 * count,
                        .hessian = memory + 5 * count};
-    fill_hessian(moments, cal_moments_block(moments, group, first / moments->block_columns), order,
-                 &block);
+    fill_hessian(moments, cal_moments_block(moments, group, nth), order, &block);
     enum { TILE = 16 };
     for (size_t tile = 0; tile < rows; tile += TILE)
         for (size_t k = 0; k < columns; k++)
@@ -148,7 +148,7 @@ static float *mean_errors(const rounder *self)
     float *errors = means ? cal_alloc(layer->rows, sizeof *errors) : NULL;
     for (size_t row = 0; means && row < layer->rows; row++) {
         const cal_qparams *params = cal_weights_row(self->weights, row);
-        const float *mean = means + row / (layer->rows / layer->groups) * layer->columns;
+        const float *mean = means + row * layer->groups / layer->rows * layer->columns;
         double sum = 0;
         for (size_t k = 0, at = row * layer->columns; k < layer->columns; k++, at++)
             sum += (self->levels[at] * params[self->weights->slots[k]].scale - self->matrix[at]) *
@@ -215,8 +215,8 @@ cal_status cal_weights_round(const cal_layer *layer, const cal_rounding_request 
         round_to_nearest(&self);
     else
         for (size_t group = 0; group < layer->groups; group++)
-            for (size_t first = 0; first < layer->columns; first += request->moments->block_columns)
-                CAL_TRY(round_block(&self, group, first, err));
+            for (size_t nth = 0; nth < request->moments->blocks_per_group; nth++)
+                CAL_TRY(round_block(&self, group, nth, err));
     weights->mean_errors = mean_errors(&self);
     return store(&self, weights, err);
 }

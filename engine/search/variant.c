@@ -200,7 +200,7 @@ cal_status cal_variant_for(cal_workshop *shop, const cal_recipe *recipe, cal_var
                            cal_error *err)
 {
     size_t kind = (recipe->smooth_quant == CAL_YES) + 2 * (recipe->equalize == CAL_YES);
-    if (!shop->variants[kind]) {
+    if (kind > 0 && !shop->variants[kind]) {
         shop->variants[kind] = empty_variant(shop);
         CAL_TRY(rescale(shop, recipe, shop->variants[kind], err));
     }
