@@ -43,10 +43,6 @@ cal_tensor cal_initializer_view(const cal_initializer *initializer);
 Onnx__ValueInfoProto *cal_value_info_create(cal_model *model, const char *name, cal_dtype dtype,
                                             const cal_shape *shape);
 
-/* The names that a node reads, with all that are read inside its nested graphs. The caller frees
- * the array only. */
-const char **cal_node_reads(const cal_node *node, size_t *count);
-
 /* Sorts each graph topologically, keeping the present order where it can, and drops the nodes,
  * initializers and value_info that no output depends on. Nodes of CAL_DOMAIN stay. */
 void cal_model_tidy(cal_model *model);

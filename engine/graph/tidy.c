@@ -39,14 +39,6 @@ static void add_reads(const cal_node *node, name_list *reads)
     }
 }
 
-const char **cal_node_reads(const cal_node *node, size_t *count)
-{
-    name_list reads = {0};
-    add_reads(node, &reads);
-    *count = reads.count;
-    return reads.items;
-}
-
 static void worklist_fill(worklist *work, const cal_graph *graph)
 {
     work->count = graph->n_node;

@@ -32,13 +32,9 @@ const cal_tensor_stats *cal_stats_find(const cal_stats *stats, const char *name)
 const char *cal_tensor_stats_name(const cal_tensor_stats *tensor);
 cal_tensor_summary cal_tensor_stats_summary(const cal_tensor_stats *tensor);
 double cal_tensor_stats_channel_mean(const cal_tensor_stats *tensor, size_t channel);
-double cal_tensor_stats_mean_square(const cal_tensor_stats *tensor); /* from the histogram */
 
 /* The share of the full range's width that the last quarter of the logged batches added. */
 double cal_tensor_stats_late_growth(const cal_tensor_stats *tensor);
 
-/* A copy of one tensor's statistics, to pool with others that share its scale. */
-cal_tensor_stats *cal_tensor_stats_copy(const cal_tensor_stats *tensor);
-void cal_tensor_stats_pool(cal_tensor_stats *into, const cal_tensor_stats *other);
 void cal_tensor_stats_free(cal_tensor_stats *tensor);
 CAL_OWNED_TYPE(cal_tensor_stats)

@@ -101,41 +101,6 @@ void cal_tensor_stats_merge(cal_tensor_stats *into, const cal_tensor_stats *late
     }
 }
 
-cal_tensor_stats *cal_tensor_stats_copy(const cal_tensor_stats *tensor)
-{
-    cal_tensor_stats *copy = cal_tensor_stats_create(tensor->name);
-    cal_tensor_stats_merge(copy, tensor);
-    return copy;
-}
-
-/* Both logs end with the same batch, so they are aligned there. */
-static void pool_logs(cal_tensor_stats *into, const cal_tensor_stats *other)
-{
-    size_t count = CAL_MAX(into->log_count, other->log_count);
-    cal_range *log = cal_alloc(count, sizeof *log);
-    for (size_t age = 1; age <= count; age++)
-        log[count - age] = cal_range_union(
-            age <= into->log_count ? into->log[into->log_count - age] : CAL_EMPTY_RANGE,
-            age <= other->log_count ? other->log[other->log_count - age] : CAL_EMPTY_RANGE);
-    free(into->log);
-    into->log = log;
-    into->log_count = count;
-}
-
-void cal_tensor_stats_pool(cal_tensor_stats *into, const cal_tensor_stats *other)
-{
-    merge_values(into, other);
-    drop_channels(&into->channels);
-    pool_logs(into, other);
-    /* Samples are not kept apart, so the wider mean stands for the mean of the wider. */
-    for (int i = 0; i < CAL_SAMPLE_MEANS; i++) {
-        double gain = cal_mean_value(&other->extremes[i]) - cal_mean_value(&into->extremes[i]);
-        bool wider = i == CAL_SAMPLE_LOW ? gain < 0 : gain > 0;
-        if (other->extremes[i].count && (wider || !into->extremes[i].count))
-            into->extremes[i] = other->extremes[i];
-    }
-}
-
 const char *cal_tensor_stats_name(const cal_tensor_stats *tensor)
 {
     return tensor->name;
@@ -160,23 +125,6 @@ double cal_tensor_stats_channel_mean(const cal_tensor_stats *tensor, size_t chan
     const cal_channels *channels = &tensor->channels;
     return cal_mean_value(
         &(cal_mean){channels->sums[channel], channels->values - channels->skipped[channel]});
-}
-
-double cal_tensor_stats_mean_square(const cal_tensor_stats *tensor)
-{
-    double total = 0;
-    for (uint32_t page = 0; page < CAL_PAGE_COUNT; page++) {
-        const uint64_t *counts = tensor->histogram.pages[page];
-        if (!counts)
-            continue;
-        uint32_t key = page % CAL_NEGATIVE_PAGES * CAL_PAGE_BINS;
-        double first = cal_key_edge(key), width = cal_key_edge(key + 1) - first;
-        for (int i = 0; i < CAL_PAGE_BINS; i++) {
-            double middle = first + (i + 0.5) * width;
-            total += (double)counts[i] * middle * middle;
-        }
-    }
-    return tensor->finite ? total / (double)tensor->finite : 0;
 }
 
 double cal_tensor_stats_late_growth(const cal_tensor_stats *tensor)

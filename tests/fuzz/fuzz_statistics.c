@@ -25,7 +25,7 @@ static void find_ranges(const cal_tensor_stats *tensor, uint64_t choice)
     cal_range range = cal_range_find(tensor, &request);
     promise(isfinite(range.low) && isfinite(range.high) && range.low <= range.high);
     promise(isfinite(cal_range_error(tensor, &request.grid, cal_grid_fit(&request.grid, range))));
-    promise(isfinite(cal_tensor_stats_mean_square(tensor) + cal_tensor_stats_late_growth(tensor)));
+    promise(isfinite(cal_tensor_stats_late_growth(tensor)));
     for (size_t channel = 0; channel < tensor->channels.count; channel++)
         promise(isfinite(cal_tensor_stats_channel_mean(tensor, channel)));
 }

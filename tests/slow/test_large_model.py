@@ -43,7 +43,7 @@ def test_in_and_out(start_daemon, folder):
 
     daemon.get(f"/v1/jobs/{job['id']}/bundle", flags=["-o", folder / "bundle.tar"]).expect(200)
     with tarfile.open(folder / "bundle.tar") as bundle:
-        bundle.extractall(folder / "out", filter="data")
+        bundle.extractall(folder / "out")
     assert (folder / "out/model.onnx.data").stat().st_size > 2**31
     onnx.checker.check_model(folder / "out/model.onnx")
     expected, actual = (run(path / "model.onnx", data)["y"] for path in (folder, folder / "out"))

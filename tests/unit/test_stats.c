@@ -233,19 +233,6 @@ static void damaged_and_newer_files_are_refused(void **state)
     assert_non_null(strstr(err.detail, "does not match its range"));
 }
 
-static void pooling_covers_both_tensors(void **state)
-{
-    (void)state;
-    CAL_OWNED(cal_stats) a = stats_of_values((float[]){-1, 2}, 2);
-    CAL_OWNED(cal_stats) b = stats_of_values((float[]){0, 5, 1}, 3);
-    CAL_OWNED(cal_tensor_stats) pool = cal_tensor_stats_copy(a->tensors[0]);
-    cal_tensor_stats_pool(pool, b->tensors[0]);
-    assert_counts(pool, (float[]){-1, 2, 0, 5, 1}, 5);
-    assert_true(pool->log_count == 1 && pool->log[0].low == -1 && pool->log[0].high == 5);
-    assert_true(cal_mean_value(&pool->extremes[CAL_SAMPLE_LOW]) == -1);
-    assert_true(cal_mean_value(&pool->extremes[CAL_SAMPLE_HIGH]) == 5);
-}
-
 int main(void)
 {
     print_message("seed %d\n", SEED);
@@ -257,7 +244,6 @@ int main(void)
         cmocka_unit_test(sums_lose_nothing),
         cmocka_unit_test(the_log_keeps_the_last_batches),
         cmocka_unit_test(damaged_and_newer_files_are_refused),
-        cmocka_unit_test(pooling_covers_both_tensors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 """What compute_ranges and quantize return."""
 
+import shutil
 import tarfile
 import tempfile
 from dataclasses import dataclass
@@ -92,8 +93,12 @@ class Quantized:
             raise FileExistsError(f"the model needs {data_path}, which exists; use another folder")
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".calibd-") as folder:
             with tarfile.open(self.save_bundle(Path(folder, "bundle.tar"))) as bundle:
-                bundle.extract("model.onnx.data", folder, filter="data")
-                bundle.extract("model.onnx", folder, filter="data")
+                for name in ("model.onnx.data", "model.onnx"):
+                    member = bundle.extractfile(name)
+                    if member is None:
+                        raise OSError(f"{name} in the job's bundle is not a file")
+                    with Path(folder, name).open("wb") as target:
+                        shutil.copyfileobj(member, target)
             Path(folder, "model.onnx.data").replace(data_path)
             Path(folder, "model.onnx").replace(path)
         return path
