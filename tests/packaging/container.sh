@@ -31,7 +31,7 @@ serve_and_run() {
     check=$(config 'Healthcheck.Test[1]')
     CALIBD_TOKEN=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')
     export CALIBD_TOKEN
-    buildah run -v "$work/volume:/data" --env "CALIBD_TOKENS=test:$CALIBD_TOKEN" "$container" -- \
+    buildah run --env "CALIBD_TOKENS=test:$CALIBD_TOKEN" "$container" -- \
         "${command[@]}" >&2 2>"$work/daemon.log" &
     daemon=$!
     until buildah run "$container" -- sh -c "$check" 2>/dev/null; do
@@ -50,10 +50,11 @@ for program in cc gcc make python3; do
     ! buildah run "$container" -- sh -c "command -v $program" 2>/dev/null ||
         fail "the image holds $program"
 done
-install -d -o 10001 -g 10001 "$work/volume"
 export work container
 export -f buildah config fail serve_and_run
 # The daemon ends with its process namespace.
 expect_demo unshare --net --pid --fork --mount-proc bash -euo pipefail -c serve_and_run
-[ -n "$(ls "$work/volume")" ] || fail "nothing was stored in the volume"
+[ -z "$(ls "$(buildah mount "$container")/data")" ] || fail "data was stored outside the volume"
+buildah run "$container" -- calibd check /data | grep '^ok: [1-9]' ||
+    fail "the volume does not hold the job"
 echo "the main job in the image: ok"
