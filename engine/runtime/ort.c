@@ -16,6 +16,20 @@ static struct {
     cal_error failure;
 } runtime;
 
+/* The first session enters our domain in a table of the process, with no lock around its look and
+ * its insertion, so two first sessions at once can fail. A session does that before it reads its
+ * model, so one that is given no model settles it. */
+static OrtStatus *register_domain(const OrtApi *ort)
+{
+    OrtSessionOptions *options = NULL;
+    OrtSession *session = NULL;
+    OrtStatus *status = cal_ort_options(ORT_DISABLE_ALL, &options);
+    if (!status)
+        ort->ReleaseStatus(ort->CreateSessionFromArray(runtime.env, "", 1, options, &session));
+    ort->ReleaseSessionOptions(options);
+    return status;
+}
+
 static OrtStatus *create_environment(const OrtApi *ort)
 {
     ORT_TRY(ort->CreateEnv(ORT_LOGGING_LEVEL_FATAL, "calibd", &runtime.env));
@@ -24,7 +38,8 @@ static OrtStatus *create_environment(const OrtApi *ort)
     ORT_TRY(ort->CreateCustomOpDomain(CAL_DOMAIN, &runtime.domain));
     ORT_TRY(ort->CustomOpDomain_Add(runtime.domain, &cal_tap_operator));
     ORT_TRY(ort->CustomOpDomain_Add(runtime.domain, cal_finish_operator()));
-    return ort->CustomOpDomain_Add(runtime.domain, &cal_probe_operator);
+    ORT_TRY(ort->CustomOpDomain_Add(runtime.domain, &cal_probe_operator));
+    return register_domain(ort);
 }
 
 static void start_once(void)
