@@ -25,7 +25,19 @@ typedef struct {
     float *min, *max, *sum;
 } cal_moment_arrays;
 
-/* Counts the keys of non-zero values. A core commits about one scattered store a cycle, and that
+/* Adds `addend`, unless it is NULL, and clamps, in place. NaN stays. */
+typedef struct cal_clamping {
+    const float *addend;
+    float low, high;
+} cal_clamping;
+
+/* The same for the values from `offset` on. */
+static inline cal_clamping cal_clamping_from(cal_clamping how, size_t offset)
+{
+    return (cal_clamping){how.addend ? how.addend + offset : NULL, how.low, how.high};
+}
+
+/* Counts the keys of non-zero values. A core commits at best one scattered store a cycle, and that
  * is all that scanning needs to cost: keys wait in a short queue, so that their increments overlap
  * with the vector work on later values. Zero is empty. */
 typedef struct {
@@ -42,7 +54,7 @@ typedef struct {
     const char *name;
 
     /* Value i is added to lane i % 16; then lane j takes in lane j + 8, j + 4, j + 2 and j + 1.
-     * `counter` may be NULL. */
+     * `counter` may be NULL, here alone. */
     cal_moments (*run)(const float *values, size_t count, cal_counter *counter);
 
     /* Folds the first `width` values of each row into `into`, from the first row to the last. */
@@ -52,8 +64,12 @@ typedef struct {
     /* Moves one page of counts, which total under 2^32, and returns that total. */
     uint32_t (*drain)(uint32_t *from, uint64_t *into);
 
-    /* Adds `addend`, unless it is NULL, and clamps, in place. NaN stays. */
-    void (*clamp)(float *values, const float *addend, size_t count, float low, float high);
+    void (*clamp)(float *values, size_t count, cal_clamping how);
+
+    /* `clamp`, then `columns`, on rows with no gap between them. Rows of one vector take a single
+     * sweep, in which fetching the addend costs no time of its own. */
+    void (*clamp_columns)(float *values, size_t rows, size_t width, cal_clamping how,
+                          cal_moment_arrays into, cal_counter *counter);
 } cal_kernels;
 
 /* The sets that this CPU can run: the scalar one, faster and faster ones, then NULL. */

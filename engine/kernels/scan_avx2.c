@@ -71,6 +71,6 @@ static uint32_t drain(uint32_t *from, uint64_t *into)
     return (uint32_t)_mm_cvtsi128_si32(_mm_hadd_epi32(total, total));
 }
 
-const cal_kernels cal_kernels_avx2 = {"avx2", run, columns, drain, clamp};
+const cal_kernels cal_kernels_avx2 = {"avx2", run, columns, drain, clamp, clamp_columns};
 
 #endif

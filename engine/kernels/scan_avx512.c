@@ -24,60 +24,107 @@ typedef struct {
     __m512 min, max, sum;
 } vectors;
 
-/* Compresses in a register: the form that stores is
- * microcoded on AMD. */
-static inline vectors take(vectors into, const float *values, __mmask16 mask, cursor *at)
+static const __mmask16 ALL_LANES = UINT16_MAX;
+
+SPECIALISED vectors load(cal_moment_arrays from, __mmask16 mask)
+{
+    return (vectors){_mm512_maskz_loadu_ps(mask, from.min), _mm512_maskz_loadu_ps(mask, from.max),
+                     _mm512_maskz_loadu_ps(mask, from.sum)};
+}
+
+SPECIALISED void store(cal_moment_arrays into, __mmask16 mask, vectors moments)
+{
+    _mm512_mask_storeu_ps(into.min, mask, moments.min);
+    _mm512_mask_storeu_ps(into.max, mask, moments.max);
+    _mm512_mask_storeu_ps(into.sum, mask, moments.sum);
+}
+
+/* Compresses in a register: the form that stores is microcoded on AMD. */
+SPECIALISED vectors take(vectors into, const float *values, __mmask16 mask, cursor *at)
 {
     prefetch_ahead(values);
-    __m512 x = _mm512_maskz_loadu_ps(mask, values);
+    __m512 x = mask == ALL_LANES ? _mm512_loadu_ps(values) : _mm512_maskz_loadu_ps(mask, values);
     if (at->counter) {
         __m512i bits = _mm512_castps_si512(x), keys = _mm512_srli_epi32(bits, CAL_KEY_SHIFT);
         __mmask16 nonzero = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(INT32_MAX));
         _mm512_storeu_si512(at->tail, _mm512_mask_compress_epi32(keys, nonzero, keys));
-        at->tail += __builtin_popcount(nonzero);
+        at->tail += __builtin_popcountl(nonzero);
     }
     return (vectors){_mm512_mask_min_ps(into.min, mask, into.min, x),
                      _mm512_mask_max_ps(into.max, mask, into.max, x), _mm512_add_ps(into.sum, x)};
+}
+
+/* Takes one vector from each row. Only values that may be written come with a `how`. */
+SPECIALISED vectors take_rows(vectors moments, const float *values, size_t rows, size_t stride,
+                              __mmask16 mask, const cal_clamping *how, cursor *at)
+{
+    for (size_t i = 0, count = rows * stride; i < count; count_ripe(at)) {
+        for (size_t end = at_most(count, i + BURST_VALUES / LANES * stride); i < end; i += stride) {
+            if (how)
+                clamp_at((float *)values, i, LANES, *how);
+            moments = take(moments, values + i, mask, at);
+        }
+    }
+    return moments;
 }
 
 static cal_moments run(const float *values, size_t count, cal_counter *counter)
 {
     vectors moments = {_mm512_set1_ps(INFINITY), _mm512_set1_ps(-INFINITY), _mm512_setzero_ps()};
     cursor at = cursor_open(counter);
-    size_t whole = count - count % LANES;
-    for (size_t i = 0; i < whole; count_ripe(&at))
-        for (size_t end = at_most(whole, i + BURST_VALUES); i < end; i += LANES)
-            moments = take(moments, values + i, first_lanes(LANES), &at);
-    moments = take(moments, values + whole, first_lanes(count - whole), &at);
-    count_ripe(&at);
+    size_t rest = count % LANES;
+    moments = take_rows(moments, values, count / LANES, LANES, ALL_LANES, NULL, &at);
+    moments = take_rows(moments, values + count - rest, 1, LANES, first_lanes(rest), NULL, &at);
     cursor_close(at);
     return (cal_moments){_mm512_reduce_min_ps(moments.min), _mm512_reduce_max_ps(moments.max),
                          sum_lanes(moments.sum)};
 }
 
-static inline void fold_strip(const float *values, size_t rows, size_t stride, __mmask16 mask,
-                              cal_moment_arrays into, cursor *at)
-{
-    vectors moments = {_mm512_maskz_loadu_ps(mask, into.min), _mm512_maskz_loadu_ps(mask, into.max),
-                       _mm512_maskz_loadu_ps(mask, into.sum)};
-    for (size_t row = 0; row < rows; count_ripe(at))
-        for (size_t end = at_most(rows, row + BURST_VALUES / LANES); row < end; row++)
-            moments = take(moments, values + row * stride, mask, at);
-    _mm512_mask_storeu_ps(into.min, mask, moments.min);
-    _mm512_mask_storeu_ps(into.max, mask, moments.max);
-    _mm512_mask_storeu_ps(into.sum, mask, moments.sum);
-}
-
-static void columns(const float *values, size_t rows, size_t width, size_t stride,
-                    cal_moment_arrays into, cal_counter *counter)
+SPECIALISED void fold_strip(const float *values, size_t rows, size_t stride, __mmask16 mask,
+                            const cal_clamping *how, cal_moment_arrays into, cal_counter *counter)
 {
     cursor at = cursor_open(counter);
-    size_t strip = width > LANES ? STRIP_ROWS : rows;
-    for (size_t row = 0; row < rows; row += strip)
-        for (size_t i = 0; i < width; i += LANES)
-            fold_strip(values + row * stride + i, at_most(rows - row, strip), stride,
-                       first_lanes(width - i), arrays_from(into, i), &at);
+    store(into, mask, take_rows(load(into, mask), values, rows, stride, mask, how, &at));
     cursor_close(at);
+}
+
+/* Functions of their own leave these loops all the registers. */
+__attribute__((noinline, nonnull)) static void fold_whole(const float *values, size_t rows,
+                                                          size_t stride,
+                                                          const cal_moment_arrays *into,
+                                                          cal_counter *counter)
+{
+    fold_strip(values, rows, stride, ALL_LANES, NULL, *into, counter);
+}
+
+__attribute__((nonnull)) static void columns(const float *values, size_t rows, size_t width,
+                                             size_t stride, cal_moment_arrays into,
+                                             cal_counter *counter)
+{
+    size_t strip = width > LANES ? STRIP_ROWS : rows;
+    for (size_t row = 0; row < rows; row += strip) {
+        size_t count = at_most(rows - row, strip);
+        for (size_t i = 0; i < width; i += LANES) {
+            const float *first = values + row * stride + i;
+            cal_moment_arrays part = arrays_from(into, i);
+            if (width - i >= LANES)
+                fold_whole(first, count, stride, &part, counter);
+            else
+                fold_strip(first, count, stride, first_lanes(width - i), NULL, part, counter);
+        }
+    }
+}
+
+__attribute__((nonnull)) static void clamp_columns(float *values, size_t rows, size_t width,
+                                                   cal_clamping how, cal_moment_arrays into,
+                                                   cal_counter *counter)
+{
+    if (width == LANES) {
+        fold_strip(values, rows, LANES, ALL_LANES, &how, into, counter);
+        return;
+    }
+    clamp(values, rows * width, how);
+    columns(values, rows, width, width, into, counter);
 }
 
 static inline void add_widened(uint64_t *into, __m256i counts)
@@ -102,6 +149,6 @@ static uint32_t drain(uint32_t *from, uint64_t *into)
     return (uint32_t)_mm512_reduce_add_epi32(total);
 }
 
-const cal_kernels cal_kernels_avx512 = {"avx512", run, columns, drain, clamp};
+const cal_kernels cal_kernels_avx512 = {"avx512", run, columns, drain, clamp, clamp_columns};
 
 #endif

@@ -77,6 +77,6 @@ static uint32_t drain(uint32_t *from, uint64_t *into)
     return vaddvq_u32(total);
 }
 
-const cal_kernels cal_kernels_neon = {"neon", run, columns, drain, clamp};
+const cal_kernels cal_kernels_neon = {"neon", run, columns, drain, clamp, clamp_columns};
 
 #endif

@@ -58,6 +58,13 @@ static void columns(const float *values, size_t rows, size_t width, size_t strid
     }
 }
 
+static void clamp_columns(float *values, size_t rows, size_t width, cal_clamping how,
+                          cal_moment_arrays into, cal_counter *counter)
+{
+    clamp(values, rows * width, how);
+    columns(values, rows, width, width, into, counter);
+}
+
 static uint32_t drain(uint32_t *from, uint64_t *into)
 {
     uint32_t total = 0;
@@ -69,4 +76,4 @@ static uint32_t drain(uint32_t *from, uint64_t *into)
     return total;
 }
 
-const cal_kernels cal_kernels_scalar = {"scalar", run, columns, drain, clamp};
+const cal_kernels cal_kernels_scalar = {"scalar", run, columns, drain, clamp, clamp_columns};

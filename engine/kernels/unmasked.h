@@ -1,4 +1,4 @@
-/* `run` and `columns` for instruction sets without masks: whole vectors are taken here, and what is
+/* The scans for instruction sets without masks: whole vectors are taken here, and what is
  * left by the scalar set. The including file first defines LANES, the type `vectors`, and load(),
  * store(), take() and append_keys(). */
 #pragma once
@@ -57,4 +57,24 @@ static void columns(const float *values, size_t rows, size_t width, size_t strid
     if (whole < width)
         cal_kernels_scalar.columns(values + whole, rows, width - whole, stride,
                                    arrays_from(into, whole), counter);
+}
+
+static void clamp_columns(float *values, size_t rows, size_t width, cal_clamping how,
+                          cal_moment_arrays into, cal_counter *counter)
+{
+    if (width != LANES) {
+        clamp(values, rows * width, how);
+        columns(values, rows, width, width, into, counter);
+        return;
+    }
+    cursor at = cursor_open(counter);
+    vectors moments = load(into);
+    for (size_t i = 0, count = rows * LANES; i < count; count_ripe(&at)) {
+        for (size_t end = at_most(count, i + BURST_VALUES); i < end; i += LANES) {
+            clamp_at(values, i, LANES, how);
+            moments = take_and_count(moments, values + i, &at);
+        }
+    }
+    store(into, moments);
+    cursor_close(at);
 }

@@ -9,8 +9,9 @@
 extern const cal_kernels cal_kernels_scalar, cal_kernels_avx2, cal_kernels_avx512, cal_kernels_neon;
 
 enum {
-    BURST_VALUES = 128, /* the most values to scan between two calls of count_ripe() */
+    BURST_VALUES = 256, /* the most values to scan between two calls of count_ripe() */
     BURST_KEYS = 32,
+    HELD_KEYS = 8,
     PREFETCH_BYTES = 2048,
     QUEUE_LAG = 128, /* younger keys may still be on their way to the cache */
     STRIP_ROWS = 16, /* rows that `columns` walks down at a time, few enough to be prefetched */
@@ -37,20 +38,45 @@ static inline void cursor_close(cursor at)
     }
 }
 
-/* Counts the older keys, and leaves room for another burst and one vector. Plain increments beat
- * gather and scatter instructions, which must resolve conflicts. */
-static inline void count_ripe(cursor *at)
+/* For code that must be compiled anew for each caller's constant arguments. */
+#define SPECIALISED __attribute__((always_inline)) static inline
+
+/* Plain increments beat gather and scatter instructions, which must resolve conflicts. Each bin's
+ * address is held in a register first: the keys' loads then wait for no store, and an increment
+ * without an index takes fewer micro-operations on Intel's cores. Inlined, it would be short of
+ * registers. `count` is a multiple of BURST_KEYS. */
+__attribute__((noinline, unused)) static void count_bursts(uint32_t *table, const uint32_t *keys,
+                                                           size_t count)
+{
+    for (const uint32_t *end = keys + count; keys < end;) {
+#pragma GCC unroll 4
+        for (size_t done = 0; done < BURST_KEYS; done += HELD_KEYS, keys += HELD_KEYS) {
+            uint32_t *bins[HELD_KEYS];
+#pragma GCC unroll 8
+            for (size_t i = 0; i < HELD_KEYS; i++) {
+                bins[i] = table + keys[i];
+                __asm__ volatile("" : "+r"(bins[i]));
+            }
+#pragma GCC unroll 8
+            for (size_t i = 0; i < HELD_KEYS; i++)
+                ++*bins[i];
+        }
+    }
+}
+
+/* Counts the older keys, and leaves room for another burst and one vector. */
+SPECIALISED void count_ripe(cursor *at)
 {
     cal_counter *counter = at->counter;
     if (!counter)
         return;
-    const uint32_t *first = at->head;
-    for (; at->tail - at->head >= QUEUE_LAG + BURST_KEYS; at->head += BURST_KEYS) {
-#pragma GCC unroll 32
-        for (size_t i = 0; i < BURST_KEYS; i++)
-            counter->table[at->head[i]]++;
+    size_t waiting = (size_t)(at->tail - at->head);
+    if (waiting >= QUEUE_LAG + BURST_KEYS) {
+        size_t ripe = (waiting - QUEUE_LAG) / BURST_KEYS * BURST_KEYS;
+        count_bursts(counter->table, at->head, ripe);
+        at->head += ripe;
+        counter->counted += ripe;
     }
-    counter->counted += (size_t)(at->head - first);
     if (at->tail > counter->keys + CAL_QUEUE_KEYS - BURST_VALUES - CAL_SUM_LANES) {
         /* A fixed size, which is at least what waits, compiles to a few vector moves. */
         uint32_t *last = at->tail - (QUEUE_LAG + BURST_KEYS);
@@ -85,24 +111,34 @@ static inline float clamped(float value, float low, float high)
     return value > high ? high : value;
 }
 
-/* Simple enough for the compiler to vectorise, with each file's own instructions. */
-static inline void clamp(float *restrict values, const float *restrict addend, size_t count,
-                         float low, float high)
+/* With a constant count, simple enough for the compiler to vectorise with each file's own
+ * instructions. */
+SPECIALISED void clamp_some(float *restrict values, const float *restrict addend, size_t count,
+                            float low, float high)
+{
+    if (addend) {
+        prefetch_ahead(addend);
+        for (size_t i = 0; i < count; i++)
+            values[i] = clamped(values[i] + addend[i], low, high);
+    } else {
+        for (size_t i = 0; i < count; i++)
+            values[i] = clamped(values[i], low, high);
+    }
+}
+
+SPECIALISED void clamp_at(float *values, size_t offset, size_t count, cal_clamping how)
+{
+    clamp_some(values + offset, cal_clamping_from(how, offset).addend, count, how.low, how.high);
+}
+
+static inline void clamp(float *values, size_t count, cal_clamping how)
 {
     size_t whole = count - count % CAL_SUM_LANES;
     for (size_t i = 0; i < whole; i += CAL_SUM_LANES) {
         prefetch_ahead(values + i);
-        if (addend) {
-            prefetch_ahead(addend + i);
-            for (size_t lane = 0; lane < CAL_SUM_LANES; lane++)
-                values[i + lane] = clamped(values[i + lane] + addend[i + lane], low, high);
-        } else {
-            for (size_t lane = 0; lane < CAL_SUM_LANES; lane++)
-                values[i + lane] = clamped(values[i + lane], low, high);
-        }
+        clamp_at(values, i, CAL_SUM_LANES, how);
     }
-    for (size_t i = whole; i < count; i++)
-        values[i] = clamped(addend ? values[i] + addend[i] : values[i], low, high);
+    clamp_at(values, whole, count - whole, how);
 }
 
 /* The running moments of `run`. */

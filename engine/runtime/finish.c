@@ -7,24 +7,32 @@
 
 #include <math.h>
 
+enum { NO_TAP = -1 };
+
 typedef struct {
     float low, high;
 } bounds;
+
+typedef struct {
+    bounds limits;
+    int64_t tap;
+} settings;
 
 static OrtStatus *create_kernel(const OrtCustomOp *op, const OrtApi *ort, const OrtKernelInfo *info,
                                 void **kernel)
 {
     (void)op;
-    CAL_AUTO bounds *limits = cal_alloc(1, sizeof *limits);
-    ORT_TRY(ort->KernelInfoGetAttribute_float(info, "low", &limits->low));
-    ORT_TRY(ort->KernelInfoGetAttribute_float(info, "high", &limits->high));
-    *kernel = CAL_TAKE(limits);
+    CAL_AUTO settings *own = cal_alloc(1, sizeof *own);
+    ORT_TRY(ort->KernelInfoGetAttribute_float(info, "low", &own->limits.low));
+    ORT_TRY(ort->KernelInfoGetAttribute_float(info, "high", &own->limits.high));
+    ORT_TRY(ort->KernelInfoGetAttribute_int64(info, "tap", &own->tap));
+    *kernel = CAL_TAKE(own);
     return NULL;
 }
 
 static OrtStatus *compute(void *kernel, OrtKernelContext *context)
 {
-    const bounds *limits = kernel;
+    const settings *own = kernel;
     size_t input_count = 0;
     cal_tensor values = {0}, addend = {0};
     ORT_TRY(cal_ort()->KernelContext_GetInputCount(context, &input_count));
@@ -35,8 +43,15 @@ static OrtStatus *compute(void *kernel, OrtKernelContext *context)
             return cal_ort()->CreateStatus(ORT_FAIL,
                                            "the inputs of a residual Add differ in shape");
     }
-    cal_kernels_best()->clamp(values.data, addend.data, cal_shape_count(&values.shape), limits->low,
-                              limits->high);
+    cal_clamping how = {addend.data, own->limits.low, own->limits.high};
+    const cal_tap_sink *sink = own->tap == NO_TAP ? NULL : cal_tap_get_sink();
+    if (sink && sink->finish) {
+        sink->finish(sink->user, (size_t)own->tap, &values, &how);
+        return NULL;
+    }
+    cal_kernels_best()->clamp(values.data, cal_shape_count(&values.shape), how);
+    if (sink)
+        sink->receive(sink->user, (size_t)own->tap, &values);
     return NULL;
 }
 
@@ -82,6 +97,7 @@ static void make_finisher(cal_model *model, cal_node *node, bounds limits)
     node->domain = CAL_DOMAIN;
     cal_attr_set_float(model, node, "low", limits.low);
     cal_attr_set_float(model, node, "high", limits.high);
+    cal_attr_set_int(model, node, "tap", NO_TAP);
 }
 
 static void take_over_clip(cal_model *model, const cal_op *conv)
@@ -134,4 +150,22 @@ void cal_finishers_insert(cal_model *model, const cal_map *kept)
             take_over_add(model, op, kept);
     }
     cal_model_import(model, CAL_DOMAIN, 1);
+}
+
+static bool is_own(const cal_op *op, const char *op_type)
+{
+    return op && cal_equal(op->node->domain, CAL_DOMAIN) && cal_equal(op->node->op_type, op_type);
+}
+
+void cal_finishers_absorb_taps(cal_model *model)
+{
+    CAL_OWNED(cal_index) index = cal_index_create(model);
+    CAL_EACH (op, index->ops, index->op_count) {
+        const cal_op *next = is_own(op, "Finish") ? cal_value_sole_reader(op->outputs[0]) : NULL;
+        if (!is_own(next, "Tap"))
+            continue;
+        cal_attr_set_int(model, op->node, "tap", cal_attr_int(next->node, "tap", NO_TAP));
+        cal_node_set_output(model, op->node, 0, next->node->output[0]);
+        cal_graph_remove_node(next->graph, next->node);
+    }
 }

@@ -1,7 +1,7 @@
 /* What the files of this folder share of ONNX Runtime. Version 21 of its API is enough. */
 #pragma once
 
-#include "engine/graph/model.h"
+#include "engine/runtime/session.h"
 
 #include <onnxruntime_c_api.h>
 
@@ -46,8 +46,9 @@ const OrtCustomOp *cal_finish_operator(void); /* for start-up alone: it is not t
 OrtStatus *cal_operator_input(const OrtKernelContext *context, size_t index, cal_tensor *out);
 OrtStatus *cal_operator_pass_on(OrtKernelContext *context, cal_tensor *out);
 
-/* Sets where taps deliver on this thread. */
-void cal_tap_set_sink(const void *sink);
+/* Where taps deliver on this thread; NULL for nowhere. */
+void cal_tap_set_sink(const cal_tap_sink *sink);
+const cal_tap_sink *cal_tap_get_sink(void);
 
 /* The parts of a custom operator that ours have in common: on the CPU, with no optional operands.
  */

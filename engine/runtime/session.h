@@ -5,6 +5,7 @@
 #include "engine/graph/model.h"
 
 typedef struct cal_session cal_session;
+typedef struct cal_clamping cal_clamping; /* engine/kernels/kernels.h */
 
 typedef enum {
     CAL_OPTIMIZE_ALL,   /* the runtime's default */
@@ -28,6 +29,9 @@ typedef struct {
 typedef struct {
     void (*receive)(void *user, size_t tap, const cal_tensor *tensor);
     void *user;
+    /* Optional. Called instead for a tensor that is not final until the receiver has applied `how`
+     * to all of it, which it can do in the sweep that reads it. */
+    void (*finish)(void *user, size_t tap, const cal_tensor *tensor, const cal_clamping *how);
 } cal_tap_sink;
 
 /* Borrows the model's weights until cal_session_free(). */

@@ -5,16 +5,20 @@
 #include "engine/graph/edit.h"
 #include "engine/graph/index.h"
 #include "engine/runtime/ort.h"
-#include "engine/runtime/session.h"
 
 #include <string.h>
 
 /* A run executes its nodes on the calling thread, and kernels have no other link to their run. */
 static _Thread_local const cal_tap_sink *current_sink;
 
-void cal_tap_set_sink(const void *sink)
+void cal_tap_set_sink(const cal_tap_sink *sink)
 {
     current_sink = sink;
+}
+
+const cal_tap_sink *cal_tap_get_sink(void)
+{
+    return current_sink;
 }
 
 static OrtStatus *create_kernel(const OrtCustomOp *op, const OrtApi *ort, const OrtKernelInfo *info,

@@ -124,7 +124,9 @@ static cal_status rewrite(cal_model *optimized, size_t own_outputs, cal_tap *tap
     /* Of two taps on one tensor only one is inline, and the other might see it overwritten. */
     if (tapped.count == count)
         cal_finishers_insert(optimized, &tapped);
-    return insert_taps(optimized, taps, count, err);
+    CAL_TRY(insert_taps(optimized, taps, count, err));
+    cal_finishers_absorb_taps(optimized);
+    return CAL_OK;
 }
 
 static cal_status create_blocked(const cal_model *model, cal_tap *taps, size_t count, size_t block,

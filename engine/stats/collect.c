@@ -25,9 +25,11 @@ typedef struct {
 typedef struct {
     cal_collector *collector;
     cal_tensor_stats *tensor;
-    cal_channels *channels;    /* NULL when they are not kept */
+    cal_channels channels;     /* a view of the tensor's; zero when they are not kept */
     uint64_t specials, binned; /* NaN and infinities; values that went into the histogram */
     cal_range sample, batch;
+    const cal_clamping *clamping; /* NULL unless it is done piece by piece */
+    float *start;                 /* of the values that it changes */
 } scan;
 
 cal_collector *cal_collector_create(void)
@@ -116,16 +118,21 @@ static inline void prevent_overflow(scan *s)
         drain_table(s);
 }
 
-static inline void take_moments(scan *s, size_t channel, cal_moments moments)
+static inline void add_moments(cal_range *seen, const cal_channels *channels, size_t channel,
+                               cal_moments moments)
 {
-    s->sample.low = CAL_MIN(s->sample.low, moments.min);
-    s->sample.high = CAL_MAX(s->sample.high, moments.max);
-    cal_channels *channels = s->channels;
-    if (channels) {
+    seen->low = CAL_MIN(seen->low, moments.min);
+    seen->high = CAL_MAX(seen->high, moments.max);
+    if (channels->count) {
         channels->min[channel] = CAL_MIN(channels->min[channel], moments.min) + 0.0F;
         channels->max[channel] = CAL_MAX(channels->max[channel], moments.max) + 0.0F;
         cal_sum_add(&channels->sums[channel], moments.sum);
     }
+}
+
+static void take_moments(scan *s, size_t channel, cal_moments moments)
+{
+    add_moments(&s->sample, &s->channels, channel, moments);
 }
 
 /* For a channel whose sum was not finite: it holds NaN or infinity, or the sum overflowed. */
@@ -140,8 +147,8 @@ static void take_one_by_one(scan *s, size_t channel, const float *values, size_t
         }
         s->specials++;
         *(isnan(value) ? &s->tensor->nans : &s->tensor->infinities) += 1;
-        if (s->channels)
-            s->channels->skipped[channel]++;
+        if (s->channels.count)
+            s->channels.skipped[channel]++;
     }
 }
 
@@ -164,26 +171,52 @@ static void scan_planes(scan *s, const float *values, const layout *shape)
     }
 }
 
+static cal_clamping clamping_at(const scan *s, const float *values)
+{
+    return cal_clamping_from(*s->clamping, (size_t)(values - s->start));
+}
+
+static void fold_rows(scan *s, const float *values, size_t rows, size_t width, size_t stride)
+{
+    cal_collector *c = s->collector;
+    cal_moment_arrays into = {c->min, c->max, c->sum};
+    for (size_t i = 0; i < width; i += CAL_SUM_LANES) {
+        for (size_t lane = 0; lane < CAL_SUM_LANES; lane++) {
+            c->min[i + lane] = INFINITY;
+            c->max[i + lane] = -INFINITY;
+            c->sum[i + lane] = 0;
+        }
+    }
+    if (s->clamping && width == stride) {
+        c->kernels->clamp_columns((float *)values, rows, width, clamping_at(s, values), into,
+                                  &c->counter);
+        return;
+    }
+    if (s->clamping)
+        c->kernels->clamp((float *)values, rows * stride, clamping_at(s, values));
+    c->kernels->columns(values, rows, width, stride, into, &c->counter);
+}
+
 /* Each row holds one value of each of `width` channels, from `first` on. */
 static void scan_rows(scan *s, const float *values, size_t rows, size_t first, size_t width,
                       size_t stride)
 {
-    cal_collector *c = s->collector;
-    for (size_t i = 0; i < width; i++) {
-        c->min[i] = INFINITY;
-        c->max[i] = -INFINITY;
-        c->sum[i] = 0;
+    const cal_collector *c = s->collector;
+    cal_channels kept = s->channels;
+    if (kept.count) {
+        __builtin_prefetch(kept.min + first);
+        __builtin_prefetch(kept.max + first);
+        prefetch(kept.sums + first, CAL_MIN(width, CAL_SUM_LANES) * sizeof(cal_sum));
     }
-    if (s->channels)
-        prefetch(s->channels->sums + first, CAL_MIN(width, CAL_SUM_LANES) * sizeof(cal_sum));
-    c->kernels->columns(values, rows, width, stride, (cal_moment_arrays){c->min, c->max, c->sum},
-                        &c->counter);
+    fold_rows(s, values, rows, width, stride);
+    cal_range seen = CAL_EMPTY_RANGE;
     for (size_t i = 0; i < width; i++) {
         if (isfinite(c->sum[i]))
-            take_moments(s, first + i, (cal_moments){c->min[i], c->max[i], c->sum[i]});
+            add_moments(&seen, &kept, first + i, (cal_moments){c->min[i], c->max[i], c->sum[i]});
         else
             take_one_by_one(s, first + i, values + i, rows, stride);
     }
+    s->sample = cal_range_union(s->sample, seen);
     prevent_overflow(s);
 }
 
@@ -241,6 +274,21 @@ static layout lay_out(const cal_activation *activation, cal_batch_rows rows, siz
     return (layout){samples, outer, channels, values / outer / channels, 1, channels};
 }
 
+/* Leaves to the scan what it can clamp as it goes, and clamps the rest. */
+static void start_clamping(scan *s, const cal_activation *activation, const layout *shape)
+{
+    size_t total = cal_shape_count(&activation->shape), scanned = 0;
+    if (activation->block) {
+        size_t image = shape->groups * shape->rows * shape->block;
+        total = (size_t)activation->shape.dims[0] * image;
+        scanned = shape->samples * shape->outer * image;
+        s->clamping = activation->clamping;
+    }
+    s->start = (float *)activation->values;
+    s->collector->kernels->clamp(s->start + scanned, total - scanned,
+                                 cal_clamping_from(*activation->clamping, scanned));
+}
+
 cal_range cal_collect(cal_collector *collector, cal_tensor_stats *into,
                       const cal_activation *activation, cal_batch_rows rows)
 {
@@ -251,11 +299,13 @@ cal_range cal_collect(cal_collector *collector, cal_tensor_stats *into,
         channels = 0;
     scan s = {.collector = collector,
               .tensor = into,
-              .channels = channels ? &into->channels : NULL,
+              .channels = channels ? into->channels : (cal_channels){0},
               .sample = CAL_EMPTY_RANGE,
               .batch = CAL_EMPTY_RANGE};
     layout shape = lay_out(activation, rows, channels);
     const float *values = activation->values;
+    if (activation->clamping)
+        start_clamping(&s, activation, &shape);
     for (size_t sample = 0; sample < shape.samples; sample++) {
         for (size_t outer = 0; outer < shape.outer; outer++) {
             (shape.block == 1 ? scan_planes : scan_blocks)(&s, values, &shape);

@@ -23,6 +23,9 @@ typedef struct {
     /* 0 for row-major values. Else they lie as [N][C / block][H][W][block], with C rounded up to
      * whole blocks by padding that is not counted. */
     size_t block;
+    /* What is still to be done to the values, padding and repeats included, or NULL. Collecting
+     * does it in place, and counts the result. */
+    const cal_clamping *clamping;
 } cal_activation;
 
 /* Returns the extremes of the finite values, perhaps empty, and leaves logging them to the caller,

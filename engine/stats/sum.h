@@ -35,8 +35,11 @@ static inline void cal_sum_add(cal_sum *sum, float value)
     uint32_t bits = cal_float_bits(value), biased = bits >> 23 & 0xFF, normal = biased != 0;
     int64_t significand = (bits & 0x7FFFFF) | normal << 23;
     uint32_t exponent = biased - normal;
-    cal_u128 term = (cal_u128)(bits >> 31 ? -significand : significand);
-    sum->limbs[exponent / 64] += term << exponent % 64;
+    int64_t sign = (int32_t)bits >> 31, term = (significand ^ sign) - sign;
+    /* Shifting the halves apart is shorter than the compiler's general 128-bit shift. */
+    uint64_t low = (uint64_t)term << exponent % 64;
+    uint64_t high = (uint64_t)(term >> 1 >> (63 - exponent % 64));
+    sum->limbs[exponent / 64] += (cal_u128)high << 64 | low;
 }
 
 static inline void cal_sum_merge(cal_sum *into, const cal_sum *other)

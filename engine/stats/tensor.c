@@ -80,19 +80,14 @@ void cal_tensor_stats_log(cal_tensor_stats *tensor, const cal_range *batches, si
     tensor->log_count = kept + added;
 }
 
-static void merge_values(cal_tensor_stats *into, const cal_tensor_stats *other)
-{
-    into->finite += other->finite;
-    into->zeros += other->zeros;
-    into->nans += other->nans;
-    into->infinities += other->infinities;
-    into->range = cal_range_union(into->range, other->range);
-    cal_histogram_merge(&into->histogram, &other->histogram);
-}
-
 void cal_tensor_stats_merge(cal_tensor_stats *into, const cal_tensor_stats *later)
 {
-    merge_values(into, later);
+    into->finite += later->finite;
+    into->zeros += later->zeros;
+    into->nans += later->nans;
+    into->infinities += later->infinities;
+    into->range = cal_range_union(into->range, later->range);
+    cal_histogram_merge(&into->histogram, &later->histogram);
     merge_channels(&into->channels, &later->channels);
     cal_tensor_stats_log(into, later->log, later->log_count);
     for (int i = 0; i < CAL_SAMPLE_MEANS; i++) {

@@ -47,7 +47,8 @@ static cal_status take_arrays(void *user, const cal_tensors *arrays, cal_error *
         json_auto_t *name = cal_json_text(array->name); /* an archive's may not be UTF-8 */
         cal_tensor_stats *tensor = cal_stats_entry(in->stats, json_string_value(name));
         CAL_TRY(cal_stats_check_size(in->stats, err));
-        cal_activation activation = {array->data, array->shape, channel_axis(in, array), 0};
+        cal_activation activation = {
+            .values = array->data, .shape = array->shape, .channel_axis = channel_axis(in, array)};
         cal_range range = cal_collect(in->collector, tensor, &activation, rows_of(array));
         cal_tensor_stats_log(tensor, &range, !cal_range_is_empty(range));
         if (!samples && cal_shape_count(&array->shape))

@@ -67,7 +67,7 @@ static bool clamps_alike(sweep *s, const float *values, size_t count)
     float *addend = draw_block(s, count), *clamped = draw_block(s, count);
     bool adds = rand_r(&s->state) % 2, same = true;
     memcpy(clamped, values, count * sizeof *values);
-    s->kernels->clamp(clamped, adds ? addend : NULL, count, -1, 6);
+    s->kernels->clamp(clamped, count, (cal_clamping){adds ? addend : NULL, -1, 6});
     for (size_t i = 0; i < count; i++) {
         float sum = values[i] + (adds ? addend[i] : 0);
         same = same && (isnan(sum) ? isnan(clamped[i]) : clamped[i] == fminf(fmaxf(sum, -1), 6));
@@ -91,27 +91,66 @@ static bool same_for_run(sweep *s, size_t count, size_t offset)
     return same;
 }
 
+typedef struct {
+    float min[MAX_WIDTH + 1], max[MAX_WIDTH + 1], sum[MAX_WIDTH + 1];
+} column_moments;
+
+static cal_moment_arrays start_columns(column_moments *moments)
+{
+    for (size_t i = 0; i <= MAX_WIDTH; i++)
+        moments->min[i] = moments->max[i] = moments->sum[i] = (float)i / 8;
+    return (cal_moment_arrays){moments->min, moments->max, moments->sum};
+}
+
+static bool same_columns(const sweep *s, const column_moments *a, const column_moments *b)
+{
+    bool same = same_totals(s);
+    for (size_t i = 0; i <= MAX_WIDTH; i++)
+        same = same && same_moments((cal_moments){a->min[i], a->max[i], a->sum[i]},
+                                    (cal_moments){b->min[i], b->max[i], b->sum[i]});
+    return same;
+}
+
 static bool same_for_columns(sweep *s, size_t rows, size_t width, size_t offset)
 {
     size_t stride = width + offset % 3;
     float *block = draw_block(s, offset + (rows ? (rows - 1) * stride + width : width));
-    float min[2][MAX_WIDTH + 1], max[2][MAX_WIDTH + 1], sum[2][MAX_WIDTH + 1];
-    for (size_t side = 0; side < 2; side++) {
-        for (size_t i = 0; i <= MAX_WIDTH; i++)
-            min[side][i] = max[side][i] = sum[side][i] = (float)i / 8;
-        (side ? s->scalar : s->kernels)
-            ->columns(block + offset, rows, width, stride,
-                      (cal_moment_arrays){min[side], max[side], sum[side]}, &s->counters[side]);
-    }
+    column_moments found, expected;
+    s->kernels->columns(block + offset, rows, width, stride, start_columns(&found),
+                        &s->counters[0]);
+    s->scalar->columns(block + offset, rows, width, stride, start_columns(&expected),
+                       &s->counters[1]);
     free(block);
-    for (size_t i = 0; i <= MAX_WIDTH; i++) {
-        if (!same_totals(s) || !same_moments((cal_moments){min[0][i], max[0][i], sum[0][i]},
-                                             (cal_moments){min[1][i], max[1][i], sum[1][i]})) {
-            printf("columns differs at %zu rows of %zu, offset %zu\n", rows, width, offset);
-            return false;
-        }
+    bool same = same_columns(s, &found, &expected);
+    if (!same)
+        printf("columns differs at %zu rows of %zu, offset %zu\n", rows, width, offset);
+    return same;
+}
+
+/* Which NaN comes of adding two is not specified, so the addend has none. */
+static bool same_for_clamp_columns(sweep *s, size_t rows, size_t width, size_t offset)
+{
+    size_t count = rows * width;
+    float *block = draw_block(s, offset + count), *values = block + offset;
+    float *copy = draw_block(s, count), *addend = draw_block(s, count);
+    for (size_t i = 0; i < count; i++) {
+        copy[i] = values[i];
+        addend[i] = isnan(addend[i]) ? 1 : addend[i];
     }
-    return true;
+    cal_clamping how = {rand_r(&s->state) % 2 ? addend : NULL, offset % 2 ? 0 : -INFINITY, 6};
+    column_moments found, expected;
+    s->kernels->clamp_columns(values, rows, width, how, start_columns(&found), &s->counters[0]);
+    s->scalar->clamp(copy, count, how);
+    s->scalar->columns(copy, rows, width, width, start_columns(&expected), &s->counters[1]);
+    bool same = same_columns(s, &found, &expected);
+    for (size_t i = 0; i < count; i++)
+        same = same && bits_of(values[i]) == bits_of(copy[i]);
+    free(block);
+    free(copy);
+    free(addend);
+    if (!same)
+        printf("clamp_columns differs at %zu rows of %zu, offset %zu\n", rows, width, offset);
+    return same;
 }
 
 static bool same_for_drain(sweep *s)
@@ -136,7 +175,7 @@ static bool same_for_drain(sweep *s)
 static bool same_for_flavour(sweep *s)
 {
     static const size_t long_lengths[] = {1007, 1023, 1024, 1025, 1040, 2047, 2048, 2049, 5003};
-    static const size_t row_counts[] = {0, 1, 2, 15, 16, 17, 35};
+    static const size_t row_counts[] = {0, 1, 2, 15, 16, 17, 35, 67};
     bool same = true;
     for (size_t offset = 0; offset < ALIGNMENTS; offset++) {
         for (size_t count = 0; count <= SHORT_LENGTHS; count++)
@@ -145,7 +184,8 @@ static bool same_for_flavour(sweep *s)
             same = same && same_for_run(s, long_lengths[i], offset);
         for (size_t width = 0; width <= MAX_WIDTH; width++)
             for (size_t i = 0; i < sizeof row_counts / sizeof *row_counts; i++)
-                same = same && same_for_columns(s, row_counts[i], width, offset);
+                same = same && same_for_columns(s, row_counts[i], width, offset) &&
+                       same_for_clamp_columns(s, row_counts[i], width, offset);
     }
     return same && same_for_drain(s);
 }

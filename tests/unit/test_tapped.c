@@ -80,28 +80,33 @@ static void taps_sit_on_blocked_tensors(void **state)
     assert_int_equal(taps[1].channels, CHANNELS);
 }
 
-static cal_stats *observe(const cal_model *model, const char *scratch)
+static cal_stats *observe(const cal_model *model, const char *scratch, size_t repeats,
+                          cal_tensors *outputs)
 {
     cal_error err;
     CAL_OWNED(cal_observer) observer = NULL;
     assert_int_equal(cal_observer_create(model, &watchlist, 1, scratch, &observer, &err), CAL_OK);
     CAL_OWNED(cal_round) round = cal_round_create(observer, 1);
     cal_tensors inputs = {&(cal_tensor){"x", CAL_F32, shape, values}, 1};
-    assert_int_equal(cal_round_observe(round, 0, 0, &inputs, (cal_batch_rows){2, 0}, NULL, &err),
-                     CAL_OK);
+    cal_batch_rows rows = {2 - repeats, repeats};
+    assert_int_equal(cal_round_observe(round, 0, 0, &inputs, rows, outputs, &err), CAL_OK);
     cal_stats *stats = NULL;
     assert_int_equal(cal_round_finish(round, &stats, &err), CAL_OK);
     return stats;
 }
 
-static void blocked_and_plain_taps_see_the_same(void **state)
+static void compare_taps(const char *scratch, size_t repeats)
 {
     CAL_OWNED(cal_model) model = residual_block();
-    CAL_OWNED(cal_stats) blocked = observe(model, *state);
-    CAL_OWNED(cal_stats) plain = observe(model, NULL);
+    CAL_SCOPED(cal_tensors) outputs = {0};
+    CAL_OWNED(cal_stats) blocked = observe(model, scratch, repeats, &outputs);
+    CAL_OWNED(cal_stats) plain = observe(model, NULL, repeats, &outputs);
+    for (size_t i = 0; i < VALUES; i++)
+        assert_float_equal(cal_tensor_at(&outputs.items[0], i), cal_tensor_at(&outputs.items[1], i),
+                           1e-3);
     for (size_t i = 0; i < watchlist.count; i++) {
         const cal_tensor_stats *a = blocked->tensors[i], *b = plain->tensors[i];
-        assert_int_equal(a->finite, VALUES);
+        assert_int_equal(a->finite, VALUES / 2 * (2 - repeats));
         assert_int_equal(a->zeros, b->zeros);
         assert_float_equal(a->range.low, b->range.low, 1e-4);
         assert_float_equal(a->range.high, b->range.high, 1e-4);
@@ -112,11 +117,22 @@ static void blocked_and_plain_taps_see_the_same(void **state)
     }
 }
 
+static void blocked_and_plain_taps_see_the_same(void **state)
+{
+    compare_taps(*state, 0);
+}
+
+static void repeated_rows_are_computed_though_not_counted(void **state)
+{
+    compare_taps(*state, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(taps_sit_on_blocked_tensors),
         cmocka_unit_test(blocked_and_plain_taps_see_the_same),
+        cmocka_unit_test(repeated_rows_are_computed_though_not_counted),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
