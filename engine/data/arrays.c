@@ -9,7 +9,11 @@ static cal_status read_group(const cal_table *table, size_t record, cal_tensors 
         cal_cell cell = {table, column, record, table->kind != CAL_TABLE_RECORDS};
         if (!cell.whole && !cal_column_chunk(column, record))
             continue;
-        if (!*column->name || table->kind == CAL_TABLE_IMAGES)
+        if (table->kind == CAL_TABLE_IMAGES)
+            return cal_fail(err, CAL_INVALID, "invalid_dataset",
+                            "images are not activations; upload them as a data set and call "
+                            "partial_fit, or send named arrays");
+        if (!*column->name)
             return cal_fail(err, CAL_INVALID, "invalid_dataset",
                             "%s does not name a tensor; send an npz, a safetensors file or a JSON "
                             "object, with each array under its tensor's name",

@@ -1,10 +1,12 @@
 """Fits: exact merging, warnings, drift, histograms, observe, export and merge."""
 
+import io
 from pathlib import Path
 
 import builders
 import numpy as np
 import pytest
+from PIL import Image
 
 ORDER_FREE = ["minmax", "mean_minmax", "percentile", "entropy", "mse", "sqnr", "histogram"]
 METHODS = [*ORDER_FREE, "ema", "absmax"]
@@ -157,6 +159,8 @@ def test_observe_needs_no_model_and_keeps_names(daemon):
     (fit,) = fits(daemon, calibration)
     assert (fit["batches"], len(fit["shards"])) == (2, 1)
     assert "empty" in observe(daemon, calibration, {"x": np.zeros((0, 3))}).problem()
+    Image.new("RGB", (4, 4)).save(picture := io.BytesIO(), "PNG")
+    assert "not activations" in observe(daemon, calibration, picture.getvalue()).problem()
 
 
 def test_observe_adds_to_a_models_tensors(daemon):
