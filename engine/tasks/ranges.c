@@ -9,22 +9,24 @@
 
 #include <string.h>
 
-/* A tensor that the plan passed over only because its neighbours were not observed, or that is not
- * the model's, came from `observe` and is wanted all the same. */
-static bool stands_alone(const cal_workshop *shop, const char *name)
+/* The tensors that the plan speaks for. Any other came from `observe`, and is wanted all the same.
+ * So is each of them if some were not observed, since the plan may then pass over their neighbours.
+ */
+static cal_map tensors_left_to_plan(const cal_workshop *shop)
 {
-    if (!shop->prepared)
-        return true;
+    cal_map names = {0};
+    if (!shop->prepared || !shop->stats)
+        return names;
     const cal_watchlist *list = &shop->prepared->watchlist;
-    const cal_index *index = shop->variants[0]->network->index;
-    bool watched = false, incomplete = false;
     CAL_EACH (watch, list->items, list->count) {
-        const cal_value *value = cal_index_find(index, watch->name);
-        watched |= cal_equal(watch->name, name);
-        incomplete |= value && value->graph == shop->prepared->model->proto->graph &&
-                      !cal_stats_find(shop->stats, watch->name);
+        const cal_value *value = cal_index_find(shop->variants[0]->network->index, watch->name);
+        if (value && value->graph == shop->prepared->model->proto->graph &&
+            !cal_stats_find(shop->stats, watch->name))
+            return names;
     }
-    return !watched || incomplete;
+    CAL_EACH (watch, list->items, list->count)
+        cal_map_put(&names, watch->name, NULL);
+    return names;
 }
 
 static cal_status describe(cal_workshop *shop, json_t *document, cal_error *err)
@@ -36,9 +38,10 @@ static cal_status describe(cal_workshop *shop, json_t *document, cal_error *err)
         cal_ranges_add_plan(document, plan);
         cal_warn_of_calibration(shop->warnings, plan, shop->stats);
     }
+    CAL_SCOPED(cal_map) planned = tensors_left_to_plan(shop);
     for (size_t i = 0; shop->stats && i < cal_stats_tensor_count(shop->stats); i++) {
         const cal_tensor_stats *tensor = cal_stats_tensor(shop->stats, i);
-        if (stands_alone(shop, cal_tensor_stats_name(tensor)))
+        if (!cal_map_has(&planned, cal_tensor_stats_name(tensor)))
             CAL_TRY(cal_ranges_add_observed(document, &shop->asked, tensor, err));
     }
     json_object_set_new(document, "samples",
