@@ -10,11 +10,6 @@ uint64_t cal_random_next(uint64_t *state)
     return mixed ^ (mixed >> 31);
 }
 
-double cal_random_unit(uint64_t *state)
-{
-    return (double)(cal_random_next(state) >> 11) * 0x1p-53;
-}
-
 size_t *cal_random_order(uint64_t seed, size_t count)
 {
     size_t *order = cal_alloc(count, sizeof *order);

@@ -5,7 +5,6 @@
 #include <stdint.h>
 
 uint64_t cal_random_next(uint64_t *state);
-double cal_random_unit(uint64_t *state); /* in [0, 1) */
 
 /* A permutation of 0..count-1. The caller frees it. */
 size_t *cal_random_order(uint64_t seed, size_t count);

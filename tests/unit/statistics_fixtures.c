@@ -2,10 +2,15 @@
 
 #include "engine/base/random.h"
 
+double draw_unit(uint64_t *seed)
+{
+    return (double)(cal_random_next(seed) >> 11) * 0x1p-53;
+}
+
 double draw_normal(uint64_t *seed)
 {
-    double radius = sqrt(-2 * log(1 - cal_random_unit(seed)));
-    return radius * cos(2 * M_PI * cal_random_unit(seed));
+    double radius = sqrt(-2 * log(1 - draw_unit(seed)));
+    return radius * cos(2 * M_PI * draw_unit(seed));
 }
 
 void observe_batch(cal_stats *stats, const char *name, const cal_activation *activation)

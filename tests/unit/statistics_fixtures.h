@@ -3,6 +3,7 @@
 
 #include "engine/stats/collect.h"
 
+double draw_unit(uint64_t *seed); /* in [0, 1) */
 double draw_normal(uint64_t *seed);
 
 /* One batch of one tensor, logged and counted. Its first axis counts samples. */

@@ -1,5 +1,6 @@
 #include "engine/base/random.h"
 #include "engine/ranges/grid.h"
+#include "tests/unit/statistics_fixtures.h"
 
 #include <float.h>
 #include <math.h>
@@ -66,13 +67,13 @@ static void a_round_trip_errs_by_half_a_step_and_keeps_zero(void **state)
     uint64_t seed = SEED;
     for (int trial = 0; trial < TRIALS; trial++) {
         cal_grid grid = random_grid(&seed);
-        double size = pow(10, 68 * cal_random_unit(&seed) - 30);
-        float a = (float)(size * (2 * cal_random_unit(&seed) - 1));
-        float b = (float)(size * (2 * cal_random_unit(&seed) - 1));
+        double size = pow(10, 68 * draw_unit(&seed) - 30);
+        float a = (float)(size * (2 * draw_unit(&seed) - 1));
+        float b = (float)(size * (2 * draw_unit(&seed) - 1));
         cal_qparams params = cal_grid_fit(&grid, (cal_range){fminf(a, b), fmaxf(a, b)});
         assert_true(isnormal(params.scale) && params.scale > 0);
         assert_true(cal_grid_level(&grid, params, 0) == (float)params.zero_point);
-        const float values[] = {a, b, (float)(a + ((double)b - a) * cal_random_unit(&seed))};
+        const float values[] = {a, b, (float)(a + ((double)b - a) * draw_unit(&seed))};
         for (size_t i = 0; i < CAL_COUNT(values); i++) {
             float level = cal_grid_level(&grid, params, values[i]);
             double restored = ((double)level - params.zero_point) * params.scale;

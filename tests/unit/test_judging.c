@@ -1,8 +1,8 @@
 /* The prepared file, its check against the original, and the judge. */
 #include "engine/base/file.h"
-#include "engine/base/random.h"
 #include "engine/check/judge.h"
 #include "engine/prepare/verify.h"
+#include "tests/unit/statistics_fixtures.h"
 #include "tests/unit/tiny_models.h"
 
 #include <math.h>
@@ -25,7 +25,7 @@ static cal_samples draw_samples(size_t count)
                                          &x, &(cal_error){0}),
                          CAL_OK);
         CAL_EACH (value, (float *)x->data, 2 * WIDTH)
-            *value = (float)(4 * cal_random_unit(&seed) - 2);
+            *value = (float)(4 * draw_unit(&seed) - 2);
     }
     return samples;
 }

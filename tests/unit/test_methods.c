@@ -1,5 +1,4 @@
 /* The range methods against the raw values, on every kind of grid. */
-#include "engine/base/random.h"
 #include "engine/ranges/methods.h"
 #include "tests/unit/statistics_fixtures.h"
 
@@ -17,7 +16,7 @@ static const char *const types[] = {"uint8",  "int8",          "int4",
 
 static float draw_value(shape kind, uint64_t *seed)
 {
-    double x = draw_normal(seed), chance = cal_random_unit(seed);
+    double x = draw_normal(seed), chance = draw_unit(seed);
     const double values[SHAPES] = {
         [NORMAL] = x + 0.5,
         [RECTIFIED] = fmax(x - 0.5, 0),

@@ -1,9 +1,9 @@
 /* Falling back to plain taps is silent, so this checks that the fast way is really taken. */
 #include "engine/base/file.h"
-#include "engine/base/random.h"
 #include "engine/graph/edit.h"
 #include "engine/observe/observer.h"
 #include "engine/runtime/tapped.h"
+#include "tests/unit/statistics_fixtures.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -51,7 +51,7 @@ static int set_up(void **state)
     static char scratch[] = "/tmp/calibd-test-XXXXXX";
     uint64_t seed = 2016;
     for (size_t i = 0; i < VALUES; i++)
-        values[i] = (float)(2 * cal_random_unit(&seed) - 1);
+        values[i] = (float)(2 * draw_unit(&seed) - 1);
     *state = mkdtemp(scratch);
     return *state ? 0 : -1;
 }
