@@ -21,6 +21,7 @@ typedef struct {
     warm_model *warm;
     cal_feed *feed;
     cal_reference reference;
+    bool reference_is_due; /* the original has yet to be run */
     size_t samples;
 } fit_job;
 
@@ -84,8 +85,6 @@ static void show_progress(void *user, size_t samples)
 static cal_status make_observer(const fit_job *job, cal_error *err)
 {
     warm_model *warm = job->warm;
-    if (warm->observer)
-        return CAL_OK;
     return cal_observer_create(warm->prepared->model, &warm->prepared->watchlist,
                                job->task->threads, job->task->scratch, &warm->observer, err);
 }
@@ -93,6 +92,7 @@ static cal_status make_observer(const fit_job *job, cal_error *err)
 static cal_status run_original(fit_job *job, cal_error *err)
 {
     const cal_task *task = job->task;
+    job->reference_is_due = false;
     CAL_SCOPED(cal_batch) batch = {0};
     CAL_TRY(cal_feed_read(job->feed, 0, &batch, err));
     return cal_reference_run(json_object_get(task->input, "model"), task->scratch, &task->limits,
@@ -108,18 +108,25 @@ static cal_status load_step(void *user, int thread, size_t index, cal_error *err
 
 static cal_status load_models(fit_job *job, cal_error *err)
 {
-    bool verify = json_is_true(json_object_get(job->task->input, "verify"));
-    bool was_cold = !job->warm->observer;
-    CAL_TRY(cal_parallel_for(job->task->threads, verify ? 2 : 1, load_step, job, err));
+    job->reference_is_due = json_is_true(json_object_get(job->task->input, "verify"));
+    if (job->warm->observer)
+        return CAL_OK;
+    CAL_TRY(
+        cal_parallel_for(job->task->threads, job->reference_is_due ? 2 : 1, load_step, job, err));
     /* Loading leaves freed copies of the weights in the heap. */
-    if (verify || was_cold)
-        malloc_trim(0);
+    malloc_trim(0);
     return CAL_OK;
 }
 
+/* A warm worker loads the original only now, while its other threads go on with the pass. */
 static cal_status check_outputs(void *user, const cal_tensors *outputs, cal_error *err)
 {
-    return cal_reference_check(&((const fit_job *)user)->reference, outputs, err);
+    fit_job *job = user;
+    if (job->reference_is_due) {
+        CAL_TRY(run_original(job, err));
+        malloc_trim(0);
+    }
+    return cal_reference_check(&job->reference, outputs, err);
 }
 
 static cal_status collect(fit_job *job, cal_stats **out, cal_error *err)

@@ -2,6 +2,7 @@
 #include "engine/base/file.h"
 #include "engine/check/judge.h"
 #include "engine/prepare/verify.h"
+#include "engine/tasks/task.h"
 #include "tests/unit/statistics_fixtures.h"
 #include "tests/unit/tiny_models.h"
 
@@ -93,6 +94,45 @@ static void a_wrong_preparation_is_refused_but_rounding_is_not(void **state)
     assert_string_equal(verify_gain(*state, NAN).code, "preparation_mismatch");
 }
 
+/* Writes what a fit reads, with a prepared model that is wrong by `gain`, and returns the task. */
+static json_t *mismatched_fit(const char *folder, float gain)
+{
+    cal_error err = {0};
+    CAL_AUTO char *model_path = cal_format("%s/model.onnx", folder);
+    CAL_AUTO char *prepared_path = cal_format("%s/mismatched", folder);
+    CAL_AUTO char *data_path = cal_format("%s/data.json", folder);
+    CAL_OWNED(cal_model) original = scaling_model(2, 1);
+    CAL_OWNED(cal_model) changed = scaling_model(2, gain);
+    CAL_OWNED(cal_prepared) prepared = NULL;
+    cal_digest identity = cal_digest_bytes("model", 5);
+    static const char data[] = "{\"x\": [[1, 2], [3, 4], [5, 6]]}";
+    assert_int_equal(cal_model_save(original, model_path, NULL, NULL, &err), CAL_OK);
+    assert_int_equal(cal_prepare(changed, &identity, &CAL_DEFAULT_LIMITS, &prepared, &err), CAL_OK);
+    assert_int_equal(cal_prepared_save(prepared, prepared_path, &err), CAL_OK);
+    assert_int_equal(cal_file_write(data_path, data, strlen(data), &err), CAL_OK);
+    return json_pack("{ss s{ss} ss ss sb}", "kind", "fit", "model", "path", model_path, "prepared",
+                     prepared_path, "dataset", data_path, "verify", true);
+}
+
+static void a_fit_verifies_on_a_cold_worker_and_on_a_warm_one(void **state)
+{
+    json_auto_t *input = mismatched_fit(*state, 2);
+    CAL_SCOPED(cal_task_cache) cache = {0};
+    for (int fit = 0; fit < 2; fit++) {
+        json_auto_t *result = json_object();
+        cal_task task = {.input = input,
+                         .result = result,
+                         .scratch = *state,
+                         .threads = 2,
+                         .limits = CAL_DEFAULT_LIMITS,
+                         .cache = &cache};
+        cal_error err = {0};
+        assert_int_equal(cal_task_run(&task, &err), CAL_INVALID);
+        assert_string_equal(err.code, "preparation_mismatch");
+        assert_non_null(cache.value);
+    }
+}
+
 static cal_error load_bytes(const char *folder, const uint8_t *bytes, size_t size_bytes)
 {
     cal_error err = {0};
@@ -135,6 +175,7 @@ int main(void)
         cmocka_unit_test(a_verdict_does_not_depend_on_threads),
         cmocka_unit_test(figures_are_finite_at_both_extremes),
         cmocka_unit_test(a_wrong_preparation_is_refused_but_rounding_is_not),
+        cmocka_unit_test(a_fit_verifies_on_a_cold_worker_and_on_a_warm_one),
         cmocka_unit_test(a_prepared_file_reads_back_unless_damaged_or_newer),
     };
     return cmocka_run_group_tests(tests, make_folder, remove_folder);
