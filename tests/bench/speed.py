@@ -14,10 +14,11 @@ from pathlib import Path
 
 import speed_daemon
 import speed_peers
+import speed_turns
 import tables
 from speed_inputs import Inputs
 
-TRIALS = speed_peers.TRIALS | speed_daemon.TRIALS
+TRIALS = speed_peers.TRIALS | speed_daemon.TRIALS | speed_turns.TRIALS
 # These take long, or are medians and percentiles in themselves.
 SLOW = {"whole job", "ten", "memory", "ranges", "polling"} | {
     name for name in speed_peers.TRIALS if not name.startswith("bare")
@@ -48,6 +49,23 @@ ROWS = {
         [
             Figure("partial_fit / bare, both loading the model", "fit", "bare", most=1.15),
             Figure("partial_fit / bare, both warm", "fit warm", "bare warm", most=1.15),
+        ],
+    ),
+    "turns": Row(
+        ["fit in turns"],
+        [
+            Figure(
+                "partial_fit / bare, in turns, both loading",
+                "fit in turns",
+                "bare in turns",
+                most=1.15,
+            ),
+            Figure(
+                "partial_fit / bare, in turns, both warm",
+                "fit in turns, warm",
+                "bare in turns, warm",
+                most=1.15,
+            ),
         ],
     ),
     "peers": Row(
@@ -101,7 +119,9 @@ ROWS = {
     ),
 }
 # It has many activations for little arithmetic.
-LOOSER_TARGETS = {("mobilenetv2", "fit"): 1.4, ("mobilenetv2", "fit warm"): 1.4}
+LOOSER_TARGETS = {
+    ("mobilenetv2", figure.top): 1.4 for name in ("fit", "turns") for figure in ROWS[name].figures
+}
 
 
 def parse_arguments():

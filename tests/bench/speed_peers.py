@@ -28,32 +28,42 @@ TEN_SETTINGS = [
 ]
 
 
-def in_own_process(trial, inputs):
-    inputs.arrays()
+def own_process():
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["onnxruntime.quantization", "nncf"])
-    with ProcessPoolExecutor(1, context) as pool:
+    return ProcessPoolExecutor(1, context)
+
+
+def in_own_process(trial, inputs):
+    inputs.arrays()
+    with own_process() as pool:
         return pool.submit(trial, inputs).result()
 
 
-def infer(model, feeds, sessions, cores=CORES):
-    """Seconds with loading and without, when `sessions` runtimes share the cores and the feeds."""
+def load_sessions(model, count, cores=CORES):
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = cores // sessions
+    options.intra_op_num_threads = cores // count
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(onnxruntime.InferenceSession, [model] * count, [options] * count))
+
+
+def run_sessions(sessions, feeds):
     remaining = iter(feeds)
 
     def work(session):
         for feed in remaining:
             session.run(None, feed)
 
-    with ThreadPoolExecutor(sessions) as pool:
-        start = time.perf_counter()
-        loading = [
-            pool.submit(onnxruntime.InferenceSession, model, options) for _ in range(sessions)
-        ]
-        loaded = [future.result() for future in loading]
-        ready = time.perf_counter()
-        list(pool.map(work, loaded))
+    with ThreadPoolExecutor(len(sessions)) as pool:
+        list(pool.map(work, sessions))
+
+
+def infer(model, feeds, count, cores=CORES):
+    """Seconds with loading and without, when `count` runtimes share the cores and the feeds."""
+    start = time.perf_counter()
+    sessions = load_sessions(model, count, cores)
+    ready = time.perf_counter()
+    run_sessions(sessions, feeds)
     end = time.perf_counter()
     return end - start, end - ready
 
