@@ -109,6 +109,23 @@ ROWS = {
         ],
         "resnet18",
     ),
+    "thread-turns": Row(
+        ["threads in turns"],
+        [
+            Figure(
+                "One thread / all, in turns",
+                "fit in turns, one thread",
+                "fit in turns, all threads",
+                least=0.9 * speed_peers.CORES,
+            ),
+            Figure(
+                "The same for bare inference",
+                "bare in turns, one thread",
+                "bare in turns, all threads",
+            ),
+        ],
+        "resnet18",
+    ),
     "jpeg": Row(
         ["fit", "fit on JPEG"],
         [Figure("JPEG archive / arrays", "fit on JPEG", "fit", most=1.3)],

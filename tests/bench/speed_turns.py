@@ -51,16 +51,16 @@ def hold_feeds(inputs):
     return os.getpid()
 
 
-def run_bare(model, count):
+def run_bare(model, count, cores):
     if "sessions" not in held:
-        held["sessions"] = speed_peers.load_sessions(model, count)
+        held["sessions"] = speed_peers.load_sessions(model, count, cores)
     speed_peers.run_sessions(held["sessions"], held["feeds"])
 
 
-def bare_contestant(stack, inputs, count):
+def bare_contestant(stack, inputs, count, cores=speed_peers.CORES):
     pool = stack.enter_context(speed_peers.own_process())
     pid = pool.submit(hold_feeds, inputs).result()
-    return lambda: [pid], lambda: pool.submit(run_bare, inputs.case.model, count).result()
+    return lambda: [pid], lambda: pool.submit(run_bare, inputs.case.model, count, cores).result()
 
 
 def processes_of(daemon):
@@ -68,18 +68,32 @@ def processes_of(daemon):
     yield from daemon.worker_pids()
 
 
+def fit_contestant(daemon, inputs):
+    calibration = daemon.calibrate(inputs.case.model)
+    work = functools.partial(daemon.fit, calibration, daemon.upload_dataset(inputs.arrays()))
+    return functools.partial(processes_of, daemon), work
+
+
 def fit_in_turns(inputs):
     found = {}
     with contextlib.ExitStack() as stack:
         daemon = stack.enter_context(speed_daemon.connected())
-        dataset = daemon.upload_dataset(inputs.arrays())
         bare = {count: bare_contestant(stack, inputs, count) for count in {1, speed_peers.CORES}}
         for state in ("in turns", "in turns, warm"):
-            fit = functools.partial(daemon.fit, daemon.calibrate(inputs.case.model), dataset)
-            spent = race(bare | {"fit": (functools.partial(processes_of, daemon), fit)})
+            spent = race(bare | {"fit": fit_contestant(daemon, inputs)})
             found[f"fit {state}"] = spent.pop("fit")
             found[f"bare {state}"] = min(spent.values())
     return found
 
 
-TRIALS = {"fit in turns": fit_in_turns}
+def threads_in_turns(inputs):
+    contestants = {}
+    with contextlib.ExitStack() as stack:
+        for name, count in (("one thread", 1), ("all threads", speed_peers.CORES)):
+            daemon = stack.enter_context(speed_daemon.connected("--workers", count))
+            contestants[f"fit in turns, {name}"] = fit_contestant(daemon, inputs)
+            contestants[f"bare in turns, {name}"] = bare_contestant(stack, inputs, count, count)
+        return race(contestants)
+
+
+TRIALS = {"fit in turns": fit_in_turns, "threads in turns": threads_in_turns}
