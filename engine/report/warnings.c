@@ -27,6 +27,7 @@ static void warn_of_ranges(json_t *warnings, const cal_plan *plan, const cal_sta
     size_t measured = 0, moving = 0, non_finite = 0;
     const char *most_moved = NULL, *first_non_finite = NULL;
     double most_growth = 0;
+    bool any_computed = false;
     CAL_EACH (value, index->values, index->value_count) {
         const cal_quantizer *quantizer = plan->scales->quantizers[value->id];
         const cal_tensor_stats *tensor = cal_stats_find(stats, value->name);
@@ -37,6 +38,7 @@ static void warn_of_ranges(json_t *warnings, const cal_plan *plan, const cal_sta
             first_non_finite = value->name;
         double growth = cal_tensor_stats_late_growth(tensor);
         measured++;
+        any_computed |= quantizer != NULL;
         moving += growth > 0.15;
         if (growth > most_growth) {
             most_growth = growth;
@@ -44,7 +46,7 @@ static void warn_of_ranges(json_t *warnings, const cal_plan *plan, const cal_sta
         }
     }
     uint64_t samples = cal_stats_samples(stats);
-    if (measured && samples < FEW_SAMPLES)
+    if (any_computed && samples < FEW_SAMPLES)
         cal_warn(warnings, "too_little_data",
                  "the ranges rest on %" PRIu64 " samples, so new data may be clipped; fit at least "
                  "%d, and a hundred or more if you can",

@@ -133,7 +133,10 @@ def test_a_met_requirement_passes(fragile):
 def test_little_data_and_moving_ranges_are_warned_of(daemon, dense):
     assert dense.plain().warnings == {}
     model = dense_net()
-    assert "too_little_data" in Case(daemon, model, samples(model, 2)).quantize().warnings
+    few = Case(daemon, model, samples(model, 2))
+    assert "too_little_data" in few.quantize().warnings
+    given = daemon.ranges(few.calibration)["ranges"]
+    assert "too_little_data" not in few.quantize(ranges=given).warnings
     growing = samples(model, 64)["input"] * np.geomspace(1, 30, 64, dtype=np.float32)[:, None]
     assert "ranges_still_moving" in Case(daemon, model, growing).plain().warnings
 
