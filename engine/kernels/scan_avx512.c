@@ -88,7 +88,7 @@ SPECIALISED void fold_strip(const float *values, size_t rows, size_t stride, __m
     cursor_close(at);
 }
 
-/* Functions of their own leave these loops all the registers. */
+/* A function of its own leaves this loop all the registers. */
 __attribute__((noinline, nonnull)) static void fold_whole(const float *values, size_t rows,
                                                           size_t stride,
                                                           const cal_moment_arrays *into,

@@ -54,6 +54,7 @@ class Page:
 
     def screenshot(self, name):
         if folder := os.environ.get("SCREENSHOTS"):
+            Path(folder).mkdir(parents=True, exist_ok=True)
             self.browser.save_screenshot(str(Path(folder, f"{name}.png")))
 
 
