@@ -85,7 +85,7 @@ cal_stats *cal_round_stats(cal_round *round, int thread)
 }
 
 /* A tensor in a loop's body comes once for each turn. */
-static void finish(void *user, size_t tap, const cal_tensor *tensor, const cal_clamping *how)
+static void receive(void *user, size_t tap, const cal_tensor *tensor, const cal_clamping *how)
 {
     batch_run *run = user;
     cal_activation activation = {.values = tensor->data,
@@ -97,11 +97,6 @@ static void finish(void *user, size_t tap, const cal_tensor *tensor, const cal_c
         activation.shape.dims[1] = (int64_t)run->observer->taps[tap].channels;
     cal_range range = cal_collect(run->collector, run->stats->tensors[tap], &activation, run->rows);
     run->extremes[tap] = cal_range_union(run->extremes[tap], range);
-}
-
-static void receive(void *user, size_t tap, const cal_tensor *tensor)
-{
-    finish(user, tap, tensor, NULL);
 }
 
 cal_status cal_round_observe(cal_round *round, int thread, size_t position,
@@ -118,8 +113,7 @@ cal_status cal_round_observe(cal_round *round, int thread, size_t position,
         run.extremes[i] = CAL_EMPTY_RANGE;
     run.stats->samples += rows.samples;
     run.stats->batches++;
-    cal_tap_sink sink = {receive, &run, finish};
-    return cal_session_run(observer->session, inputs, &sink, outputs, err);
+    return cal_session_run(observer->session, inputs, &(cal_tap_sink){receive, &run}, outputs, err);
 }
 
 static void log_batches(const cal_round *round, cal_stats *whole)

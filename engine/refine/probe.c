@@ -53,8 +53,9 @@ void cal_probe_free(cal_probe *probe)
     free(probe);
 }
 
-static void forward(void *user, size_t tap, const cal_tensor *tensor)
+static void forward(void *user, size_t tap, const cal_tensor *tensor, const cal_clamping *how)
 {
+    (void)how; /* plain taps bring none */
     const pass *self = user;
     self->visit(self->user, self->batch, tap, tensor);
 }

@@ -45,13 +45,10 @@ static OrtStatus *compute(void *kernel, OrtKernelContext *context)
     }
     cal_clamping how = {addend.data, own->limits.low, own->limits.high};
     const cal_tap_sink *sink = own->tap == NO_TAP ? NULL : cal_tap_get_sink();
-    if (sink && sink->finish) {
-        sink->finish(sink->user, (size_t)own->tap, &values, &how);
-        return NULL;
-    }
-    cal_kernels_best()->clamp(values.data, cal_shape_count(&values.shape), how);
     if (sink)
-        sink->receive(sink->user, (size_t)own->tap, &values);
+        sink->receive(sink->user, (size_t)own->tap, &values, &how);
+    else
+        cal_kernels_best()->clamp(values.data, cal_shape_count(&values.shape), how);
     return NULL;
 }
 
@@ -85,10 +82,14 @@ const OrtCustomOp *cal_finish_operator(void)
     return &finish;
 }
 
+static bool is_operator(const cal_op *op, const char *domain, const char *op_type)
+{
+    return op && cal_equal(op->node->domain, domain) && cal_equal(op->node->op_type, op_type);
+}
+
 static bool is_blocked_conv(const cal_op *op)
 {
-    return op && cal_equal(op->node->domain, CAL_BLOCKED_DOMAIN) &&
-           cal_equal(op->node->op_type, "Conv");
+    return is_operator(op, CAL_BLOCKED_DOMAIN, "Conv");
 }
 
 static void make_finisher(cal_model *model, cal_node *node, bounds limits)
@@ -152,17 +153,13 @@ void cal_finishers_insert(cal_model *model, const cal_map *kept)
     cal_model_import(model, CAL_DOMAIN, 1);
 }
 
-static bool is_own(const cal_op *op, const char *op_type)
-{
-    return op && cal_equal(op->node->domain, CAL_DOMAIN) && cal_equal(op->node->op_type, op_type);
-}
-
 void cal_finishers_absorb_taps(cal_model *model)
 {
     CAL_OWNED(cal_index) index = cal_index_create(model);
     CAL_EACH (op, index->ops, index->op_count) {
-        const cal_op *next = is_own(op, "Finish") ? cal_value_sole_reader(op->outputs[0]) : NULL;
-        if (!is_own(next, "Tap"))
+        const cal_op *next =
+            is_operator(op, CAL_DOMAIN, "Finish") ? cal_value_sole_reader(op->outputs[0]) : NULL;
+        if (!is_operator(next, CAL_DOMAIN, "Tap"))
             continue;
         cal_attr_set_int(model, op->node, "tap", cal_attr_int(next->node, "tap", NO_TAP));
         cal_node_set_output(model, op->node, 0, next->node->output[0]);

@@ -25,13 +25,11 @@ typedef struct {
 } cal_session_options;
 
 /* Receives the float32 tensors that pass the taps (tap.h), on the thread that called run. The
- * tensor is valid only during the call. */
+ * tensor is valid only during the call. `how` is NULL except in a session of tapped.h: there the
+ * receiver must apply it to the whole tensor, which it can do in the sweep that reads it. */
 typedef struct {
-    void (*receive)(void *user, size_t tap, const cal_tensor *tensor);
+    void (*receive)(void *user, size_t tap, const cal_tensor *tensor, const cal_clamping *how);
     void *user;
-    /* Optional. Called instead for a tensor that is not final until the receiver has applied `how`
-     * to all of it, which it can do in the sweep that reads it. */
-    void (*finish)(void *user, size_t tap, const cal_tensor *tensor, const cal_clamping *how);
 } cal_tap_sink;
 
 /* Borrows the model's weights until cal_session_free(). */

@@ -59,7 +59,7 @@ static OrtStatus *compute(void *kernel, OrtKernelContext *context)
     cal_tensor tensor = {0};
     ORT_TRY(cal_operator_pass_on(context, &tensor));
     if (current_sink)
-        current_sink->receive(current_sink->user, *(size_t *)kernel, &tensor);
+        current_sink->receive(current_sink->user, *(size_t *)kernel, &tensor, NULL);
     return NULL;
 }
 
