@@ -3,6 +3,7 @@
 
 #include "engine/check/parts.h"
 #include "engine/check/tokens.h"
+#include "engine/replay/masks.h"
 
 /* What an output holds, which decides how its errors count. */
 typedef enum {

@@ -1,16 +1,8 @@
-/* Outputs with a row for each token: which rows are padding, and what next-token logits lose. */
+/* What next-token logits lose. */
 #pragma once
 
 #include "engine/check/ratio.h"
 #include "engine/check/values.h"
-#include "engine/data/feed/feed.h"
-
-/* The batch's padding mask for a tensor of [samples, tokens, features], or NULL. */
-const cal_tensor *cal_token_mask(const cal_batch *batch, const cal_tensor *output);
-
-/* The same for an output, which may also be logits of [samples, tokens] or those of a decoder. A
- * decoder's mask covers its cache too, so the output's tokens are the mask's last columns. */
-const cal_tensor *cal_output_mask(const cal_batch *batch, const cal_tensor *output);
 
 /* Each in nats for a token. A loss is that of the token that really follows. */
 typedef struct {

@@ -9,7 +9,7 @@
 #include "engine/plan/placement.h"
 
 #include "engine/graph/edit.h"
-#include "engine/plan/fusion.h"
+#include "engine/plan/chains.h"
 #include "engine/plan/habits.h"
 #include "engine/plan/whole_graph.h"
 
@@ -387,7 +387,7 @@ cal_status cal_placement_create(const cal_network *network, const json_t *folded
             cal_alloc(ops, sizeof(cal_op *)),
             cal_alloc(ops, sizeof(bool)),
             cal_alloc(values, sizeof(value_facts))};
-    CAL_TRY(cal_fusion_link(network, folded, recipe, choices, self.next, err));
+    CAL_TRY(cal_chains_link(network, folded, recipe, choices, self.next, err));
     gather_facts(&self, unseen);
     place(&self);
     *out = CAL_TAKE(placement);

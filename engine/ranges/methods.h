@@ -1,7 +1,7 @@
 /* From a tensor's statistics to its range. No inference; thread-safe. */
 #pragma once
 
-#include "engine/ranges/grid.h"
+#include "engine/base/grid.h"
 #include "engine/stats/stats.h"
 
 typedef enum {

@@ -5,7 +5,7 @@
  * by rising power. Levels are counted from the zero point. */
 #pragma once
 
-#include "engine/ranges/grid.h"
+#include "engine/base/grid.h"
 #include "engine/refine/covariance.h"
 
 /* Rows are rounded apart from each other, this many at once, so that they stay in cache. */

@@ -3,8 +3,8 @@
 #include "engine/refine/moments.h"
 
 #include "engine/base/parallel.h"
-#include "engine/check/error_sums.h"
 #include "engine/refine/patches.h"
+#include "engine/replay/masks.h"
 #include "engine/replay/probe.h"
 
 #include <cblas.h>

@@ -1,8 +1,8 @@
 #include "engine/refine/walk.h"
 
-#include "engine/check/error_sums.h"
 #include "engine/graph/slice.h"
 #include "engine/refine/stand_in.h"
+#include "engine/replay/masks.h"
 #include "engine/runtime/draws.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
 
 #include "engine/plan/kinds/kinds.h"
 
-double cal_outcome_multiply_adds(const cal_outcome *outcome, const cal_op *op)
+double cal_outcome_multiply_adds(const cal_quantized *outcome, const cal_op *op)
 {
     const cal_network *network = outcome->plan->network;
     double sum = 0;
@@ -31,12 +31,12 @@ static int stored_bits(const cal_plan *plan, const cal_value *constant)
     return widest;
 }
 
-bool cal_outcome_replaces(const cal_outcome *outcome, const cal_value *constant)
+bool cal_outcome_replaces(const cal_quantized *outcome, const cal_value *constant)
 {
     return stored_bits(outcome->plan, constant) < 32;
 }
 
-static double weight_share(const cal_outcome *outcome)
+static double weight_share(const cal_quantized *outcome)
 {
     const cal_index *index = outcome->plan->network->index;
     double all = 0, under_16_bits = 0, under_32_bits = 0;
@@ -51,7 +51,7 @@ static double weight_share(const cal_outcome *outcome)
     return all > 0 ? (came_in_16_bits ? under_16_bits : under_32_bits) / all : 0;
 }
 
-json_t *cal_shares(const cal_outcome *outcome)
+json_t *cal_shares(const cal_quantized *outcome)
 {
     const cal_plan *plan = outcome->plan;
     double all = 0, quantized = 0, in_integers = 0;

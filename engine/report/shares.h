@@ -11,15 +11,15 @@ typedef struct {
     const cal_workload *workload;
     const bool *kernels; /* by layer: the runtime runs it in integers */
     size_t size_bytes, float_size_bytes;
-} cal_outcome;
+} cal_quantized;
 
 /* {layers: {quantized, total}, integer_share, integer_kernel_share, weight_share} */
-json_t *cal_shares(const cal_outcome *outcome);
+json_t *cal_shares(const cal_quantized *outcome);
 
 /* Of one sample, in all of the operator's layers. */
-double cal_outcome_multiply_adds(const cal_outcome *outcome, const cal_op *op);
+double cal_outcome_multiply_adds(const cal_quantized *outcome, const cal_op *op);
 
 /* Whether the result holds no float copy of this constant. */
-bool cal_outcome_replaces(const cal_outcome *outcome, const cal_value *constant);
+bool cal_outcome_replaces(const cal_quantized *outcome, const cal_value *constant);
 /* How many float values a constant holds; 0 for any other value. */
 size_t cal_float_constant_values(const cal_value *value);

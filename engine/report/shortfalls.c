@@ -46,7 +46,7 @@ static char *listed(const ranking *self)
                : cal_format("%.900s", names);
 }
 
-static void warn_of_size(json_t *warnings, const cal_outcome *outcome)
+static void warn_of_size(json_t *warnings, const cal_quantized *outcome)
 {
     const cal_index *index = outcome->plan->network->index;
     ranking large = {0}, any = {0};
@@ -79,15 +79,15 @@ static void warn_of_size(json_t *warnings, const cal_outcome *outcome)
                  outcome->size_bytes, outcome->float_size_bytes);
 }
 
-static double time_in(const cal_outcome *outcome, const cal_recipe *recipe, const cal_layer *layer,
-                      cal_form form, const cal_settings *weights)
+static double time_in(const cal_quantized *outcome, const cal_recipe *recipe,
+                      const cal_layer *layer, cal_form form, const cal_settings *weights)
 {
     cal_form_offer offer = {recipe, outcome->plan->network, layer, weights};
     const cal_form_spec *spec = cal_form_spec_of(layer->obstacle ? CAL_FORM_FLOAT : form);
     return spec->refusal(&offer) ? INFINITY : spec->time_ns(&offer, outcome->workload);
 }
 
-static double time_of(const cal_outcome *outcome, const cal_layer *layer)
+static double time_of(const cal_quantized *outcome, const cal_layer *layer)
 {
     const cal_layer_choice *choice = cal_plan_choice(outcome->plan, layer);
     return time_in(outcome, &outcome->plan->recipe, layer, choice->form, &choice->weights);
@@ -95,7 +95,7 @@ static double time_of(const cal_outcome *outcome, const cal_layer *layer)
 
 /* Blames the layers whose form is priced over float or got no kernel, or else those that gain
  * least. */
-static void warn_of_speed(json_t *warnings, const cal_outcome *outcome, const cal_recipe *asked,
+static void warn_of_speed(json_t *warnings, const cal_quantized *outcome, const cal_recipe *asked,
                           double speedup)
 {
     const cal_plan *plan = outcome->plan;
@@ -123,7 +123,7 @@ static void warn_of_speed(json_t *warnings, const cal_outcome *outcome, const ca
              speedup, names, remedy);
 }
 
-static void warn_of_operators(json_t *warnings, const cal_outcome *outcome)
+static void warn_of_operators(json_t *warnings, const cal_quantized *outcome)
 {
     const cal_plan *plan = outcome->plan;
     cal_recipe allowed = plan->recipe;
@@ -151,7 +151,7 @@ static void warn_of_operators(json_t *warnings, const cal_outcome *outcome)
                  now / (now - saved.sum), names);
 }
 
-void cal_warn_of_shortfalls(json_t *warnings, const cal_outcome *outcome, const cal_recipe *asked,
+void cal_warn_of_shortfalls(json_t *warnings, const cal_quantized *outcome, const cal_recipe *asked,
                             const json_t *latency)
 {
     warn_of_size(warnings, outcome);

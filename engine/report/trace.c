@@ -49,7 +49,7 @@ static json_t *weight_json(const cal_layer *layer, const cal_weights *weights)
     return json;
 }
 
-static void add_layer_fields(json_t *json, const cal_outcome *outcome, const cal_layer *layer)
+static void add_layer_fields(json_t *json, const cal_quantized *outcome, const cal_layer *layer)
 {
     const cal_plan *plan = outcome->plan;
     const cal_layer_plan *planned = &plan->layers[layer->id];
@@ -73,7 +73,7 @@ static const char *reason_of(const cal_plan *plan, const cal_op *op)
     return cal_form_spec_of(choice->form)->reason;
 }
 
-json_t *cal_trace_layers(const cal_outcome *outcome)
+json_t *cal_trace_layers(const cal_quantized *outcome)
 {
     const cal_plan *plan = outcome->plan;
     const cal_network *network = plan->network;

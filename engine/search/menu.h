@@ -2,9 +2,9 @@
  * depend on several operators at once. Prices add up. */
 #pragma once
 
+#include "engine/builder/build.h"
 #include "engine/price/workload.h"
 #include "engine/rewrite/forms/forms.h"
-#include "engine/search/build.h"
 
 /* Amounts, or what one of each is worth to a search. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* The options of one layer, with their time and bytes. */
+#include "engine/builder/choices.h"
 #include "engine/plan/kinds/kinds.h"
 #include "engine/plan/quantizer.h"
-#include "engine/search/choices.h"
 #include "engine/search/menu.h"
 
 #include <math.h>

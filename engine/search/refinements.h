@@ -1,7 +1,7 @@
 /* Settles the refinements that a recipe leaves to `auto`, by trying each on stored samples. */
 #pragma once
 
-#include "engine/search/findings.h"
+#include "engine/builder/findings.h"
 #include "engine/search/trial.h"
 
 /* Whether the recipe leaves anything that trials could settle. */

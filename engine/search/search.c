@@ -1,10 +1,10 @@
 #include "engine/search/search.h"
 
+#include "engine/builder/survey.h"
 #include "engine/search/objective.h"
 #include "engine/search/reach.h"
 #include "engine/search/refinements.h"
 #include "engine/search/rotated_noise.h"
-#include "engine/search/survey.h"
 
 #include <math.h>
 

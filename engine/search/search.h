@@ -3,8 +3,8 @@
  * differ only in how they set those rates. Each result is then built and scored for real. */
 #pragma once
 
+#include "engine/builder/findings.h"
 #include "engine/check/latency.h"
-#include "engine/search/findings.h"
 #include "engine/search/spell.h"
 #include "engine/search/trial.h"
 

@@ -1,8 +1,8 @@
 /* A recipe, built and scored against the float model. */
 #pragma once
 
+#include "engine/builder/build.h"
 #include "engine/check/judge.h"
-#include "engine/search/build.h"
 
 /* Replaces *out, unless it fails. Without a judge it only builds. */
 cal_status cal_trial_run(cal_builder *builder, cal_judge *judge, const cal_recipe *recipe,

@@ -2,7 +2,7 @@
  * from the size of the steps and the power of the inputs. */
 #pragma once
 
-#include "engine/search/float_model.h"
+#include "engine/builder/float_model.h"
 
 typedef struct {
     const cal_layer *layer;

@@ -6,7 +6,7 @@ static const struct {
     bool (*apply)(const cal_simplifier *self, const cal_op *op);
     bool thorough;
 } rules[] = {
-    {cal_simplify_fused, false},
+    {cal_simplify_unfuse, false},
     {cal_simplify_einsum, false},
     {cal_simplify_hard_swish, true},
     {cal_simplify_scalars, true},

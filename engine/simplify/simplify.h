@@ -18,7 +18,7 @@ typedef struct {
     const cal_map *kept;
 } cal_simplifier;
 
-bool cal_simplify_fused(const cal_simplifier *self, const cal_op *op);
+bool cal_simplify_unfuse(const cal_simplifier *self, const cal_op *op);
 bool cal_simplify_einsum(const cal_simplifier *self, const cal_op *op);
 bool cal_simplify_hard_swish(const cal_simplifier *self, const cal_op *op);
 bool cal_simplify_scalars(const cal_simplifier *self, const cal_op *op);

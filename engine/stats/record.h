@@ -3,9 +3,9 @@
 #pragma once
 
 #include "engine/base/digest.h"
+#include "engine/base/grid.h"
 #include "engine/base/map.h"
 #include "engine/base/tensor.h"
-#include "engine/ranges/grid.h"
 #include "engine/stats/histogram.h"
 #include "engine/stats/stats.h"
 

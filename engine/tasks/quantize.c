@@ -10,16 +10,16 @@
 #include "engine/search/attempt.h"
 #include "engine/tasks/kinds.h"
 
-static cal_outcome outcome_of(const cal_inputs *inputs, const cal_solution *solution)
+static cal_quantized outcome_of(const cal_inputs *inputs, const cal_solution *solution)
 {
-    return (cal_outcome){solution->search.result.plan, &solution->search.workload,
-                         solution->kernels, cal_model_size_bytes(solution->model),
-                         inputs->prepared->original_bytes};
+    return (cal_quantized){solution->search.result.plan, &solution->search.workload,
+                           solution->kernels, cal_model_size_bytes(solution->model),
+                           inputs->prepared->original_bytes};
 }
 
 static json_t *summarise(const cal_inputs *inputs, const cal_solution *solution)
 {
-    cal_outcome outcome = outcome_of(inputs, solution);
+    cal_quantized outcome = outcome_of(inputs, solution);
     const json_t *calibration = json_object_get(inputs->request, "calibration");
     json_t *summary = json_pack("{s:I, s:I}", "size_bytes", (json_int_t)outcome.size_bytes,
                                 "float_size_bytes", (json_int_t)outcome.float_size_bytes);
@@ -66,7 +66,7 @@ static cal_status add_frontier(const cal_solution *solution, const json_t *recip
 static cal_status write_report(cal_task *task, const cal_inputs *inputs,
                                const cal_solution *solution, json_t *summary, cal_error *err)
 {
-    cal_outcome outcome = outcome_of(inputs, solution);
+    cal_quantized outcome = outcome_of(inputs, solution);
     const cal_plan *plan = outcome.plan;
     const json_t *calibration = json_object_get(task->input, "calibration");
     const cal_float_model *float_model = solution->search.result.float_model;
@@ -121,7 +121,7 @@ cal_status cal_task_quantize(cal_task *task, cal_error *err)
     const cal_inputs *inputs = attempt->inputs;
     cal_solution *solution = &attempt->solution;
     json_t *warnings = attempt->findings.warnings;
-    cal_outcome outcome = outcome_of(inputs, solution);
+    cal_quantized outcome = outcome_of(inputs, solution);
     cal_warn_of_shortfalls(warnings, &outcome, &inputs->asked,
                            json_object_get(solution->check, "latency"));
     cal_warn_of_calibration(warnings, outcome.plan, inputs->stats);

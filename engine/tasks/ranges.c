@@ -2,9 +2,9 @@
 #include "engine/base/file.h"
 #include "engine/base/json.h"
 #include "engine/base/text.h"
+#include "engine/builder/build.h"
 #include "engine/report/exports.h"
 #include "engine/report/warnings.h"
-#include "engine/search/build.h"
 #include "engine/tasks/kinds.h"
 
 #include <string.h>

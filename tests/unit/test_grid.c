@@ -1,5 +1,5 @@
+#include "engine/base/grid.h"
 #include "engine/base/random.h"
-#include "engine/ranges/grid.h"
 #include "tests/unit/statistics_fixtures.h"
 
 #include <float.h>

@@ -15,7 +15,7 @@ typedef enum {
     CAL_ROLE_POSITIONS,
     CAL_ROLE_PAST,
     CAL_ROLE_SWITCH, /* 0 for a run on a whole prompt that gives all its logits */
-} cal_role;
+} cal_input_role;
 
 /* A model's input, or the labels, which come last and may have any shape. */
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
     const json_t *constant;   /* for where the data lacks it, or NULL */
     const char *carried_from; /* an output's name, or NULL */
     bool renamed, is_labels;
-    cal_role role;
+    cal_input_role role;
     bool implied; /* where the data lacks it, it follows from the other inputs */
     cal_shape implied_shape;
     const cal_preprocess *image_steps; /* adapted to this input, once images feed it */

@@ -7,10 +7,10 @@
 
 #include <string.h>
 
-static cal_role role_named(const char *name)
+static cal_input_role role_named(const char *name)
 {
     static const struct {
-        cal_role role;
+        cal_input_role role;
         const char *names[5];
     } roles[] = {
         {CAL_ROLE_IDS, {"input_ids", "input_word_ids", "token_ids"}},
@@ -105,7 +105,7 @@ cal_status cal_roles_complete_pasts(cal_binding *binding, cal_error *err)
     return CAL_OK;
 }
 
-static const cal_tensor *find_role(const cal_binding *binding, cal_role role,
+static const cal_tensor *find_role(const cal_binding *binding, cal_input_role role,
                                    const cal_tensors *inputs)
 {
     CAL_EACH (slot, binding->slots, binding->input_count) {

@@ -42,7 +42,7 @@ bool cal_preprocess_is_fixed(const cal_preprocess *steps)
     return steps->crop.height > 0 || steps->resize == CAL_RESIZE_EXACT;
 }
 
-static cal_size scale_shorter_side(const cal_preprocess *steps, cal_size size)
+static cal_image_size scale_shorter_side(const cal_preprocess *steps, cal_image_size size)
 {
     int64_t shorter = CAL_MIN(size.height, size.width), longer = CAL_MAX(size.height, size.width);
     int64_t new_shorter = steps->size.height, new_longer = new_shorter * longer / shorter;
@@ -56,39 +56,39 @@ static cal_size scale_shorter_side(const cal_preprocess *steps, cal_size size)
         new_shorter = steps->longest * new_shorter / new_longer;
         new_longer = steps->longest;
     }
-    return size.height < size.width ? (cal_size){new_shorter, new_longer}
-                                    : (cal_size){new_longer, new_shorter};
+    return size.height < size.width ? (cal_image_size){new_shorter, new_longer}
+                                    : (cal_image_size){new_longer, new_shorter};
 }
 
-static cal_size scale_within(const cal_preprocess *steps, cal_size size)
+static cal_image_size scale_within(const cal_preprocess *steps, cal_image_size size)
 {
     double height = (double)size.height, width = (double)size.width;
     double ratio = fmin((double)steps->size.height / height, (double)steps->size.width / width);
     if (steps->style == CAL_AS_LETTERBOX)
-        return (cal_size){llrint(height * ratio), llrint(width * ratio)};
-    return (cal_size){(int64_t)(height * ratio), (int64_t)(width * ratio)};
+        return (cal_image_size){llrint(height * ratio), llrint(width * ratio)};
+    return (cal_image_size){(int64_t)(height * ratio), (int64_t)(width * ratio)};
 }
 
-static cal_size resized_size(const cal_preprocess *steps, const cal_image *image)
+static cal_image_size resized_size(const cal_preprocess *steps, const cal_image *image)
 {
-    cal_size size = {(int64_t)image->height, (int64_t)image->width};
+    cal_image_size size = {(int64_t)image->height, (int64_t)image->width};
     if (steps->resize == CAL_RESIZE_EXACT)
         size = steps->size;
     else if (steps->resize == CAL_RESIZE_SHORTER)
         size = scale_shorter_side(steps, size);
     else if (steps->resize == CAL_RESIZE_WITHIN)
         size = scale_within(steps, size);
-    return (cal_size){CAL_MAX(size.height, 1), CAL_MAX(size.width, 1)};
+    return (cal_image_size){CAL_MAX(size.height, 1), CAL_MAX(size.width, 1)};
 }
 
-static cal_size final_size(const cal_preprocess *steps, const cal_image *image)
+static cal_image_size final_size(const cal_preprocess *steps, const cal_image *image)
 {
     return steps->crop.height ? steps->crop : resized_size(steps, image);
 }
 
 cal_shape cal_preprocess_shape(const cal_preprocess *steps, const cal_image *image)
 {
-    cal_size size = final_size(steps, image);
+    cal_image_size size = final_size(steps, image);
     int64_t channels = (int64_t)channel_count(steps);
     return steps->layout == CAL_LAYOUT_NCHW ? (cal_shape){3, {channels, size.height, size.width}}
                                             : (cal_shape){3, {size.height, size.width, channels}};
@@ -112,7 +112,7 @@ static cal_resize_axis center(cal_rounding_style style, int64_t length, int64_t 
 static cal_status reshape(const cal_preprocess *steps, cal_image *image, const cal_limits *limits,
                           cal_error *err)
 {
-    cal_size resized = resized_size(steps, image), wanted = final_size(steps, image);
+    cal_image_size resized = resized_size(steps, image), wanted = final_size(steps, image);
     size_t left = 0, top = 0;
     cal_resize_axis x = center(steps->style, resized.width, wanted.width, &left);
     cal_resize_axis y = center(steps->style, resized.height, wanted.height, &top);

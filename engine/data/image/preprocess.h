@@ -8,7 +8,7 @@ enum { CAL_MAX_IMAGE_SIDE = 16384 };
 
 typedef struct {
     int64_t height, width;
-} cal_size;
+} cal_image_size;
 
 typedef enum {
     CAL_RESIZE_NONE,
@@ -25,10 +25,11 @@ typedef enum { CAL_AS_TORCHVISION, CAL_AS_HUGGING_FACE, CAL_AS_LETTERBOX } cal_r
 
 typedef struct {
     cal_resize_rule resize;
-    cal_size size;
+    cal_image_size size;
     int64_t longest; /* 0 for no bound */
     cal_resize_filter filter;
-    cal_size crop; /* about the centre, padded with `fill` where the image is smaller; 0 for none */
+    cal_image_size
+        crop; /* about the centre, padded with `fill` where the image is smaller; 0 for none */
     int64_t fill;
     cal_rounding_style style;
     double scale; /* NAN to choose by the input's type */

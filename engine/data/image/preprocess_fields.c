@@ -15,7 +15,7 @@ static bool is_side(const json_t *value)
 }
 
 /* A number for a square, [height, width], or {height, width}. */
-static bool read_size(const cal_fields *fields, const char *key, cal_size *out)
+static bool read_size(const cal_fields *fields, const char *key, cal_image_size *out)
 {
     const json_t *value = cal_field(fields, key), *height = value, *width = value;
     if (!value)
@@ -31,7 +31,7 @@ static bool read_size(const cal_fields *fields, const char *key, cal_size *out)
         return cal_field_fail(fields, key,
                               "must be a whole number from 1 to %d, or [height, width]",
                               CAL_MAX_IMAGE_SIDE);
-    *out = (cal_size){json_integer_value(height), json_integer_value(width)};
+    *out = (cal_image_size){json_integer_value(height), json_integer_value(width)};
     return true;
 }
 
@@ -191,7 +191,7 @@ static void apply_crop_share(const cal_fields *fields, cal_preprocess *out)
         out->size.width = side;
     } else {
         out->size.height = (int64_t)((double)side / share);
-        out->crop = (cal_size){side, side};
+        out->crop = (cal_image_size){side, side};
     }
 }
 

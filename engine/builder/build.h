@@ -1,10 +1,10 @@
 /* From a recipe to a plan. A choice that the recipe leaves open is taken the plain way. */
 #pragma once
 
+#include "engine/builder/replay.h"
+#include "engine/builder/weighing.h"
 #include "engine/check/verdict.h"
 #include "engine/runtime/session.h"
-#include "engine/search/replay.h"
-#include "engine/search/weighing.h"
 
 /* Keeps what is costly for the task's other plans. For one thread. */
 typedef struct cal_builder {

@@ -1,11 +1,11 @@
-#include "engine/search/replay.h"
+#include "engine/builder/replay.h"
 
 #include "engine/base/json.h"
 #include "engine/base/text.h"
+#include "engine/builder/float_model.h"
+#include "engine/builder/sequential.h"
+#include "engine/builder/survey.h"
 #include "engine/replay/large.h"
-#include "engine/search/float_model.h"
-#include "engine/search/sequence.h"
-#include "engine/search/survey.h"
 
 #include <math.h>
 
@@ -88,7 +88,7 @@ cal_status cal_replay_moments(cal_replay *replay, const char *purpose, cal_error
     cal_progress(inputs->context, "measuring the layers' inputs", 0, 1);
     return cal_moments_collect(inputs->context, inputs->network,
                                inputs->asked.rounding != CAL_ROUNDING_NEAREST &&
-                                   !cal_sequence_is_wanted(&inputs->asked),
+                                   !cal_sequential_is_wanted(&inputs->asked),
                                &replay->training, &replay->moments, err);
 }
 

@@ -1,4 +1,4 @@
-#include "engine/search/language.h"
+#include "engine/builder/language.h"
 
 #include "engine/replay/decoder.h"
 

@@ -7,6 +7,6 @@
 
 /* Sets next[op->id] to the operator that is fused after each one. `choices` is by operator, and
  * `folded` is cal_prepared's. Refuses a group in `fuse` that is not a chain from a layer. */
-cal_status cal_fusion_link(const cal_network *network, const json_t *folded,
+cal_status cal_chains_link(const cal_network *network, const json_t *folded,
                            const cal_recipe *recipe, const cal_layer_choice *choices,
                            const cal_op **next, cal_error *err);

@@ -3,7 +3,7 @@
  * best. */
 #pragma once
 
-#include "engine/search/inputs.h"
+#include "engine/builder/inputs.h"
 
 /* Whether it is a decoder without an encoder. */
 bool cal_is_language_model(const cal_model *model);

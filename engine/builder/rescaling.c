@@ -1,4 +1,4 @@
-#include "engine/search/rescaling.h"
+#include "engine/builder/rescaling.h"
 
 #include "engine/base/json.h"
 #include "engine/base/parallel.h"

@@ -1,4 +1,4 @@
-#include "engine/search/choices.h"
+#include "engine/builder/choices.h"
 
 #include "engine/plan/kinds/kinds.h"
 #include "engine/plan/scope.h"

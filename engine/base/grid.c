@@ -1,4 +1,4 @@
-#include "engine/ranges/grid.h"
+#include "engine/base/grid.h"
 
 #include "engine/base/text.h"
 

@@ -1,11 +1,11 @@
-#include "engine/search/inputs.h"
+#include "engine/builder/inputs.h"
 
 #include "engine/base/json.h"
+#include "engine/builder/language.h"
 #include "engine/graph/dimensions.h"
 #include "engine/plan/scope.h"
 #include "engine/plan/whole_graph.h"
 #include "engine/runtime/session.h"
-#include "engine/search/language.h"
 #include "engine/simplify/shapes.h"
 #include "engine/simplify/simplify.h"
 

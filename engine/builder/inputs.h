@@ -2,9 +2,9 @@
 #pragma once
 
 #include "engine/base/context.h"
+#include "engine/builder/findings.h"
 #include "engine/plan/plan.h"
 #include "engine/prepare/prepared.h"
-#include "engine/search/findings.h"
 
 typedef struct cal_inputs {
     cal_context *context;  /* which adapts once large samples are loaded */

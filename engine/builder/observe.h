@@ -1,7 +1,7 @@
 /* Gets the statistics that a plan needs and that the fits do not hold, by replaying samples. */
 #pragma once
 
-#include "engine/search/build.h"
+#include "engine/builder/build.h"
 
 cal_scales_request cal_scales_request_of(const cal_plan *plan);
 

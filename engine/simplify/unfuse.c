@@ -106,7 +106,7 @@ static bool take_apart_product(const cal_simplifier *self, const cal_op *op)
     return true;
 }
 
-bool cal_simplify_fused(const cal_simplifier *self, const cal_op *op)
+bool cal_simplify_unfuse(const cal_simplifier *self, const cal_op *op)
 {
     if (!cal_is_activation(cal_op_input(op, 0)) || !cal_is_parameter(cal_op_input(op, 1)))
         return false;

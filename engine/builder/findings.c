@@ -1,4 +1,4 @@
-#include "engine/search/findings.h"
+#include "engine/builder/findings.h"
 
 #include "engine/base/json.h"
 

@@ -1,8 +1,8 @@
 /* The stored samples that a task replays: which, how many, and what is measured on them. */
 #pragma once
 
+#include "engine/builder/inputs.h"
 #include "engine/refine/moments.h"
-#include "engine/search/inputs.h"
 
 /* Zero but for the inputs to start with. The rest is filled in when it is first needed. */
 typedef struct {

@@ -1,9 +1,9 @@
-#include "engine/search/weighing.h"
+#include "engine/builder/weighing.h"
 
 #include "engine/base/parallel.h"
+#include "engine/builder/sequential.h"
 #include "engine/refine/rounding.h"
 #include "engine/rewrite/forms/forms.h"
-#include "engine/search/sequence.h"
 
 #include <stdlib.h>
 
@@ -179,7 +179,7 @@ cal_status cal_weigh(const cal_weighing *weighing, cal_plan *plan, cal_error *er
             layer->weight && layer == leader_of(&(weigher){weighing, plan},
                                                 layer->first_tied ? layer->first_tied : layer);
     if (weighing->samples)
-        CAL_TRY(cal_sequence_weigh(weighing->context, weighing->samples, leads, plan, err));
+        CAL_TRY(cal_sequential_round(weighing->context, weighing->samples, leads, plan, err));
     return cal_parallel_for(weighing->context->threads, plan->network->layer_count, weigh_layer,
                             &(weigher){weighing, plan}, err);
 }

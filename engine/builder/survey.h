@@ -1,9 +1,9 @@
 /* Finds how large a model's tensors are in one run. */
 #pragma once
 
+#include "engine/builder/inputs.h"
 #include "engine/price/workload.h"
 #include "engine/replay/samples.h"
-#include "engine/search/inputs.h"
 
 /* Of one sample, from the statistics and the declared shapes, without running anything. */
 double cal_survey_multiply_adds(const cal_inputs *inputs);

@@ -7,9 +7,9 @@
 #include "engine/replay/samples.h"
 
 /* Whether the recipe asks for any weights that are made so. */
-bool cal_sequence_is_wanted(const cal_recipe *recipe);
+bool cal_sequential_is_wanted(const cal_recipe *recipe);
 
 /* Gives weights to the plain layers that `leads` marks, if samples reach them and they gain from
  * it. The plan must have its activations' scales. */
-cal_status cal_sequence_weigh(const cal_context *context, const cal_samples *samples,
-                              const bool *leads, cal_plan *plan, cal_error *err);
+cal_status cal_sequential_round(const cal_context *context, const cal_samples *samples,
+                                const bool *leads, cal_plan *plan, cal_error *err);

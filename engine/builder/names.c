@@ -1,4 +1,4 @@
-#include "engine/search/names.h"
+#include "engine/builder/names.h"
 
 #include "engine/base/text.h"
 

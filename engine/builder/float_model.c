@@ -1,4 +1,4 @@
-#include "engine/search/float_model.h"
+#include "engine/builder/float_model.h"
 
 #include "engine/refine/rescale.h"
 

@@ -1,4 +1,4 @@
-#include "engine/search/survey.h"
+#include "engine/builder/survey.h"
 
 #include "engine/plan/kinds/kinds.h"
 #include "engine/replay/probe.h"

@@ -1,12 +1,12 @@
-#include "engine/search/build.h"
+#include "engine/builder/build.h"
 
+#include "engine/builder/choices.h"
+#include "engine/builder/names.h"
+#include "engine/builder/observe.h"
+#include "engine/builder/sequential.h"
 #include "engine/plan/target_rules.h"
 #include "engine/refine/bias.h"
 #include "engine/runtime/provider.h"
-#include "engine/search/choices.h"
-#include "engine/search/names.h"
-#include "engine/search/observe.h"
-#include "engine/search/sequence.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -200,7 +200,7 @@ cal_status cal_build(cal_builder *builder, const cal_recipe *recipe, bool rounde
                              .rounded = rounded};
     bool compensates = recipe->rounding > CAL_ROUNDING_NEAREST;
     bool lacks_means = recipe->bias_correction == CAL_BIAS_FAST && !builder->inputs->stats;
-    if (rounded && cal_sequence_is_wanted(recipe)) {
+    if (rounded && cal_sequential_is_wanted(recipe)) {
         CAL_TRY(cal_replay_load(&builder->replay, recipe->rotate == CAL_YES ? "rotate" : "rounding",
                                 err));
         weighing.samples = &builder->replay.training;

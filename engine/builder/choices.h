@@ -1,8 +1,8 @@
 /* What a recipe comes to for each operator, and the placement that follows from that. */
 #pragma once
 
+#include "engine/builder/inputs.h"
 #include "engine/rewrite/forms/forms.h"
-#include "engine/search/inputs.h"
 
 /* Fills in the choices and the placement of a new plan. `unobserved` names the tensors, beyond
  * those that no fit reached, of which there are no statistics to be had. */

@@ -1,8 +1,8 @@
-#include "engine/search/observe.h"
+#include "engine/builder/observe.h"
 
 #include "engine/base/text.h"
+#include "engine/builder/choices.h"
 #include "engine/observe/replay.h"
-#include "engine/search/choices.h"
 
 #include <stdlib.h>
 

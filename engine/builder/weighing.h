@@ -1,7 +1,7 @@
 /* Gives a plan's layers their quantized weights, each of which is made once in a task. */
 #pragma once
 
-#include "engine/search/float_model.h"
+#include "engine/builder/float_model.h"
 
 typedef struct cal_weight_cache cal_weight_cache;
 

@@ -1,7 +1,7 @@
 /* A float model to quantize: the task's own, with some of a rescaling's sites applied. */
 #pragma once
 
-#include "engine/search/rescaling.h"
+#include "engine/builder/rescaling.h"
 
 typedef struct cal_float_model {
     size_t owners;

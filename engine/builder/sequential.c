@@ -1,4 +1,4 @@
-#include "engine/search/sequence.h"
+#include "engine/builder/sequential.h"
 
 #include "engine/plan/kinds/kinds.h"
 #include "engine/refine/rotate.h"
@@ -10,7 +10,7 @@ typedef struct {
     cal_plan *plan;
 } sequencer;
 
-bool cal_sequence_is_wanted(const cal_recipe *recipe)
+bool cal_sequential_is_wanted(const cal_recipe *recipe)
 {
     return recipe->rounding == CAL_ROUNDING_SEQUENTIAL || recipe->rotate == CAL_YES;
 }
@@ -128,8 +128,8 @@ static cal_status round_step(void *user, const cal_walk_step *step, cal_error *e
     return round_alike(user, step, true, err);
 }
 
-cal_status cal_sequence_weigh(const cal_context *context, const cal_samples *samples,
-                              const bool *leads, cal_plan *plan, cal_error *err)
+cal_status cal_sequential_round(const cal_context *context, const cal_samples *samples,
+                                const bool *leads, cal_plan *plan, cal_error *err)
 {
     const cal_network *network = plan->network;
     CAL_AUTO bool *wanted = cal_alloc(network->layer_count, sizeof *wanted);

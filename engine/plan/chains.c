@@ -1,4 +1,4 @@
-#include "engine/plan/fusion.h"
+#include "engine/plan/chains.h"
 
 #include "engine/plan/scope.h"
 
@@ -33,7 +33,7 @@ static cal_status link_group(const cal_network *network, const json_t *folded, c
     return CAL_OK;
 }
 
-cal_status cal_fusion_link(const cal_network *network, const json_t *folded,
+cal_status cal_chains_link(const cal_network *network, const json_t *folded,
                            const cal_recipe *recipe, const cal_layer_choice *choices,
                            const cal_op **next, cal_error *err)
 {
