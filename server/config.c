@@ -36,7 +36,7 @@ static const setting settings[] = {
 
     {"token-file", "FILE", AT(token_file), NULL, "lines of NAME:TOKEN (or set CALIBD_TOKENS)",
      .kind = TEXT},
-    {"allow-anonymous", "", AT(allow_anonymous), NULL, "listen beyond loopback without tokens",
+    {"allow-anonymous", "", AT(allow_anonymous), NULL, "serve anyone who connects, without tokens",
      .kind = SWITCH},
     {"allow-hosts", "A,B", AT(allow_hosts), NULL, "more names to accept in Host and Origin",
      .kind = TEXT},

@@ -6,6 +6,7 @@
 #include "server/commands.h"
 #include "server/http/frontend.h"
 #include "server/http/listener.h"
+#include "server/http/peer.h"
 #include "server/log.h"
 
 #include <malloc.h>
@@ -70,7 +71,8 @@ static cal_status set_up_access(server *self, cal_error *err)
     CAL_TRY(read_tokens(self, err));
     self->access.loopback = cal_address_is_loopback(&self->address);
     self->access.more_hosts = config->allow_hosts;
-    if (!self->access.loopback && !self->access.token_count && !config->allow_anonymous)
+    self->access.own_user_only = !self->access.token_count && !config->allow_anonymous;
+    if (self->access.own_user_only && !self->access.loopback)
         return cal_fail(err, CAL_FORBIDDEN, "usage",
                         "%s is not a loopback address, so anyone who reaches it could use the "
                         "daemon; give tokens in --token-file or CALIBD_TOKENS, or pass "
@@ -163,6 +165,8 @@ static cal_status serve(server *self, cal_error *err)
     CAL_TRY(cal_runtime_load(err));
     CAL_TRY(cal_store_open(self->config.data_dir, &self->store, err));
     CAL_TRY(cal_listen(&self->address, &listener, err));
+    if (self->access.own_user_only)
+        CAL_TRY(cal_peer_check_kernel(listener, err));
     CAL_TRY(cal_service_start(&self->config, self->store, &self->metrics, &self->service, err));
     cal_frontend_context context = {&self->config,  &self->access, cal_store_folder(self->store),
                                     self->tls_cert, self->tls_key, &self->metrics,

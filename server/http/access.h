@@ -17,6 +17,7 @@ typedef struct {
     size_t token_count;
     const char *more_hosts; /* names separated by commas, or NULL */
     bool loopback;
+    bool own_user_only; /* serves only root and the daemon's user; see peer.h */
 } cal_access;
 
 void cal_access_clear(cal_access *access);

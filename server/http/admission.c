@@ -3,6 +3,7 @@
 #include "api/problem.h"
 #include "api/query.h"
 #include "engine/base/text.h"
+#include "server/http/peer.h"
 #include "server/http/respond.h"
 
 #include <string.h>
@@ -16,6 +17,11 @@ size_t cal_unescape(void *user, struct MHD_Connection *connection, char *text)
     for (char *nul = text; (nul = strstr(nul, "%00"));)
         nul[1] = nul[2] = 'F';
     return MHD_http_unescape(text);
+}
+
+int cal_descriptor_of(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 }
 
 int64_t cal_declared_bytes(struct MHD_Connection *connection)
@@ -69,6 +75,8 @@ static cal_status check_access(struct MHD_Connection *connection, const cal_acce
     CAL_TRY(cal_access_check_origin(access, host, origin, site, err));
     if (is_public)
         return CAL_OK;
+    if (access->own_user_only)
+        return cal_peer_check_user(cal_descriptor_of(connection), err);
     const cal_token *token;
     CAL_TRY(cal_access_check_token(access, cal_request_header(connection, "Authorization"), &token,
                                    err));

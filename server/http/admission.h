@@ -10,6 +10,8 @@
 void cal_admit(struct MHD_Connection *connection, const char *method, const cal_access *access,
                cal_call *call);
 
+int cal_descriptor_of(struct MHD_Connection *connection);
+
 /* The declared size of the body: 0 when there is none, and -1 when it comes in chunks. */
 int64_t cal_declared_bytes(struct MHD_Connection *connection);
 

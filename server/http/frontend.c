@@ -152,11 +152,6 @@ static cal_status open_intake(request *self, int64_t declared_bytes, cal_error *
     return CAL_OK;
 }
 
-static int descriptor_of(struct MHD_Connection *connection)
-{
-    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-}
-
 static bool is_admitted(struct MHD_Connection *connection)
 {
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
@@ -200,9 +195,9 @@ static void note_failure(request *self)
 static bool notice_hang_up(struct MHD_Connection *connection)
 {
     char byte;
-    bool ended = recv(descriptor_of(connection), &byte, 1, MSG_PEEK | MSG_DONTWAIT) == 0;
+    bool ended = recv(cal_descriptor_of(connection), &byte, 1, MSG_PEEK | MSG_DONTWAIT) == 0;
     if (ended)
-        shutdown(descriptor_of(connection), SHUT_RD);
+        shutdown(cal_descriptor_of(connection), SHUT_RD);
     return ended;
 }
 
@@ -286,7 +281,7 @@ static void request_ended(void *user, struct MHD_Connection *connection, void **
     if (!self)
         return;
     if (self->refused_early && how == MHD_REQUEST_TERMINATED_COMPLETED_OK)
-        cal_linger(frontend->loop, descriptor_of(connection), &frontend->lingering);
+        cal_linger(frontend->loop, cal_descriptor_of(connection), &frontend->lingering);
     cal_call_clear(&self->ticket.call);
     cal_intake_free(self->intake);
     frontend->active--;

@@ -1,11 +1,16 @@
 """Tokens, TLS, foreign pages, and the confinement of workers."""
 
+import contextlib
+import http.client
+import os
+import signal
+import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 from control import MODEL, metric
-from harness import BINARY, run_calibd
+from harness import BINARY, run_calibd, wait_until
 
 
 def bearer(token):
@@ -60,6 +65,71 @@ def test_unsafe_or_mistaken_flags_are_refused_before_anything_is_made(tmp_path, 
     refused = run_calibd("serve", *flags, cwd=tmp_path)
     assert refused.returncode == 2 and words in refused.stderr
     assert not any(tmp_path.iterdir())
+
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+
+
+@contextlib.contextmanager
+def connection_of(user, daemon, host):
+    """A socket belongs to the user that made it."""
+    os.seteuid(user)
+    try:
+        made = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    finally:
+        os.seteuid(0)
+    with made:
+        made.connect((host, int(daemon.url.rsplit(":", 1)[1])))
+        client = http.client.HTTPConnection("localhost")
+        client.sock = made
+        yield client
+
+
+def status_for(user, daemon, host, request, headers=None):
+    with connection_of(user, daemon, host) as client:
+        client.request(*request.split(), headers=headers or {})
+        return client.getresponse().status
+
+
+@as_root
+@pytest.mark.parametrize(
+    ("listen", "host"),
+    [("127.0.0.1", "127.0.0.1"), ("127.0.0.1", "::ffff:127.0.0.1"), ("[::1]", "::1")],
+)
+def test_a_daemon_without_tokens_serves_no_other_user(start_daemon, listen, host):
+    if ":" in host:
+        try:
+            socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+        except OSError:
+            pytest.skip("this machine has no IPv6")
+    daemon = start_daemon("--listen", f"{listen}:0")
+    made = f"/v1/calibrations/{daemon.create_calibration()}"
+    for request in (f"GET {made}", f"DELETE {made}", "GET /metrics"):
+        assert status_for(1234, daemon, host, request) == 403
+    for request in ("GET /healthz", "GET /readyz"):
+        assert status_for(1234, daemon, host, request) == 200
+    assert status_for(0, daemon, host, f"GET {made}") == 200
+
+
+@as_root
+def test_a_closed_socket_does_not_pass_for_one_of_root(start_daemon):
+    daemon = start_daemon()
+    made = f"/v1/calibrations/{daemon.create_calibration()}"
+    daemon.process.send_signal(signal.SIGSTOP)
+    with connection_of(1234, daemon, "127.0.0.1") as client:
+        client.request("DELETE", made)
+    daemon.process.send_signal(signal.SIGCONT)
+    [line] = wait_until(lambda: [x for x in daemon.log() if x.get("method") == "DELETE"], "the log")
+    assert line["code"] == "foreign_user"
+    daemon.get(made).expect(200)
+
+
+@as_root
+def test_other_users_come_in_with_a_token_or_when_anyone_may(start_daemon):
+    asked = ("127.0.0.1", "GET /v1/models")
+    assert status_for(1234, start_daemon("--allow-anonymous"), *asked) == 200
+    shared = start_daemon(env={"CALIBD_TOKENS": "ann:secret"})
+    assert status_for(1234, shared, *asked, bearer("secret")) == 200
 
 
 def test_a_foreign_page_cannot_drive_the_daemon(start_daemon):
