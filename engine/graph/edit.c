@@ -116,6 +116,15 @@ void cal_attr_set_text(cal_model *model, cal_node *node, const char *name, const
     attribute->s.data = cal_arena_copy(model->arena, text, strlen(text) + 1, 1);
 }
 
+cal_graph *cal_attr_set_graph(cal_model *model, cal_node *node, const char *name)
+{
+    Onnx__AttributeProto *attribute =
+        replace_attribute(model, node, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH);
+    attribute->g = CAL_MESSAGE(model, graph_proto);
+    attribute->g->name = attribute->name;
+    return attribute->g;
+}
+
 cal_node *cal_graph_add_node(cal_model *model, cal_graph *graph, const char *op_type,
                              const char *const *inputs, const char *output)
 {
@@ -165,6 +174,16 @@ cal_initializer *cal_graph_add_initializer(cal_model *model, cal_graph *graph,
     initializer->raw_data = (ProtobufCBinaryData){(bits + 7) / 8, tensor->data};
     CAL_APPEND(model, graph, initializer, initializer);
     return initializer;
+}
+
+const char *cal_graph_add_ints(cal_model *model, cal_graph *graph, const int64_t *values,
+                               size_t count)
+{
+    cal_tensor list = {cal_model_fresh_name(model, "ints"),
+                       CAL_I64,
+                       {1, {(int64_t)count}},
+                       cal_arena_copy(model->arena, values, count, sizeof *values)};
+    return cal_graph_add_initializer(model, graph, &list)->name;
 }
 
 cal_tensor cal_initializer_view(const cal_initializer *initializer)

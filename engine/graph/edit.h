@@ -22,6 +22,8 @@ void cal_attr_set_float(cal_model *model, cal_node *node, const char *name, floa
 void cal_attr_set_ints(cal_model *model, cal_node *node, const char *name, const int64_t *values,
                        size_t count);
 void cal_attr_set_text(cal_model *model, cal_node *node, const char *name, const char *text);
+/* Gives the node an empty nested graph, and returns it. */
+cal_graph *cal_attr_set_graph(cal_model *model, cal_node *node, const char *name);
 void cal_attr_remove(cal_node *node, const char *name);
 
 /* Appends a node with one output and a fresh name; `inputs` ends with NULL. The graph is out of
@@ -36,6 +38,10 @@ void cal_graph_remove_node(cal_graph *graph, const cal_node *node);
  * its arena. Types under a byte come packed. The name must be fresh. */
 cal_initializer *cal_graph_add_initializer(cal_model *model, cal_graph *graph,
                                            const cal_tensor *tensor);
+
+/* Adds a list of int64 values under a fresh name, which it returns. It copies the values. */
+const char *cal_graph_add_ints(cal_model *model, cal_graph *graph, const int64_t *values,
+                               size_t count);
 
 /* A read-only view; its data is aligned for its type. */
 cal_tensor cal_initializer_view(const cal_initializer *initializer);

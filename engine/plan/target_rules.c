@@ -3,6 +3,8 @@
 
 #include "engine/graph/edit.h"
 
+#include <math.h>
+
 typedef struct {
     const cal_layer *layer;
     const cal_weight_spec *weight;
@@ -115,4 +117,38 @@ cal_status cal_target_rules_check(const cal_plan *plan, cal_error *err)
                                 rule->target, layer->op->node->name, rule->reason);
     }
     return CAL_OK;
+}
+
+static bool has_whole_scales(const cal_op *resize)
+{
+    const cal_value *scales = cal_op_input(resize, 2);
+    if (!cal_is_parameter(scales))
+        return false;
+    CAL_EACH (scale, cal_parameter_values(scales), cal_shape_count(&scales->shape))
+        if (*scale != floorf(*scale))
+            return false;
+    return true;
+}
+
+static bool is_default_or(const cal_node *node, const char *attribute, const char *text)
+{
+    return !cal_attr(node, attribute) || cal_attr_is_text(node, attribute, text);
+}
+
+/* Measured in onnxruntime-qnn 2.7. A nearest Resize picks ONNX's pixels there in two cases only. */
+bool cal_npu_miscomputes(const cal_op *op)
+{
+    const cal_node *node = op->node;
+    if (!cal_is_activation(cal_op_input(op, 0))) /* the runtime folds it on the CPU */
+        return false;
+    if (cal_node_is_any(node, CAL_NAMES("GroupNormalization", "LRN")))
+        return true;
+    if (!cal_node_is(node, "Resize") || !is_default_or(node, "mode", "nearest"))
+        return false;
+    const char *coordinates = "coordinate_transformation_mode";
+    bool as_torch = cal_attr_is_text(node, coordinates, "asymmetric") &&
+                    cal_attr_is_text(node, "nearest_mode", "floor");
+    bool as_default = is_default_or(node, coordinates, "half_pixel") &&
+                      is_default_or(node, "nearest_mode", "round_prefer_floor");
+    return !as_torch && !(as_default && has_whole_scales(op));
 }

@@ -2,10 +2,9 @@
 
 #include "engine/base/json.h"
 #include "engine/graph/edit.h"
+#include "engine/plan/target_rules.h"
 #include "engine/plan/whole_graph.h"
 #include "engine/rewrite/forms/forms.h"
-
-#include <math.h>
 
 static void warn_of_float_operators(json_t *warnings, const cal_plan *plan)
 {
@@ -20,8 +19,8 @@ static void warn_of_float_operators(json_t *warnings, const cal_plan *plan)
             fused[cal_value_sole_reader(op->outputs[0])->id] = true;
         CAL_EACH (output, op->outputs, op->node->n_output)
             computes |= cal_is_activation(*output);
-        if (integer || !computes || place->reason == cal_reason_shapes_only ||
-            cal_node_is(op->node, "Cast"))
+        if ((integer && !cal_npu_miscomputes(op)) || !computes ||
+            place->reason == cal_reason_shapes_only || cal_node_is(op->node, "Cast"))
             continue;
         count++;
         if (type_count + 1 < CAL_COUNT(types) && !cal_is_one_of(op->node->op_type, types))
@@ -35,41 +34,6 @@ static void warn_of_float_operators(json_t *warnings, const cal_plan *plan)
             "them in float16, and one without float16 may not load the model; give the runtime "
             "your chip's soc_model",
             count, listed);
-}
-
-static bool has_whole_scales(const cal_op *resize)
-{
-    const cal_value *scales = cal_op_input(resize, 2);
-    if (!cal_is_parameter(scales))
-        return false;
-    CAL_EACH (scale, cal_parameter_values(scales), cal_shape_count(&scales->shape))
-        if (*scale != floorf(*scale))
-            return false;
-    return true;
-}
-
-static bool is_default_or(const cal_node *node, const char *attribute, const char *text)
-{
-    return !cal_attr(node, attribute) || cal_attr_is_text(node, attribute, text);
-}
-
-/* Measured in onnxruntime-qnn 2.7: NULL, or what it does wrong. */
-static const char *fault_on_npu(const cal_op *op)
-{
-    const cal_node *node = op->node;
-    if (cal_node_is_any(node, CAL_NAMES("GroupNormalization", "LRN")))
-        return "may fail to load a model with this operator";
-    if (!cal_node_is(node, "Resize") || !is_default_or(node, "mode", "nearest"))
-        return NULL;
-    const char *coordinates = "coordinate_transformation_mode";
-    bool as_torch = cal_attr_is_text(node, coordinates, "asymmetric") &&
-                    cal_attr_is_text(node, "nearest_mode", "floor");
-    bool as_default = is_default_or(node, coordinates, "half_pixel") &&
-                      is_default_or(node, "nearest_mode", "round_prefer_floor");
-    return as_torch || (as_default && has_whole_scales(op))
-               ? NULL
-               : "may pick other pixels than ONNX does for this Resize, in the float model too; "
-                 "export it with asymmetric coordinates and nearest_mode floor";
 }
 
 static void warn_of_free_dimensions(json_t *warnings, const cal_plan *plan)
@@ -106,17 +70,6 @@ static void warn_of_norms(json_t *warnings, const cal_plan *plan)
     }
 }
 
-static void warn_of_faults(json_t *warnings, const cal_plan *plan)
-{
-    CAL_EACH (op, plan->network->index->ops, plan->network->index->op_count) {
-        const char *fault = fault_on_npu(op);
-        if (fault) {
-            cal_warn(warnings, "runtime_fault", "at '%s': QNN %s", op->node->name, fault);
-            return;
-        }
-    }
-}
-
 static void warn_of_openvino(json_t *warnings, const cal_plan *plan)
 {
     if (cal_plan_can_saturate(plan))
@@ -149,5 +102,4 @@ void cal_warn_of_deployment(json_t *warnings, const cal_plan *plan)
     warn_of_free_dimensions(warnings, plan);
     warn_of_float_operators(warnings, plan);
     warn_of_norms(warnings, plan);
-    warn_of_faults(warnings, plan);
 }

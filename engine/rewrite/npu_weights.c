@@ -1,5 +1,6 @@
-/* Stores weights so that QNN computes rightly with them. It works on the rewritten model, so that
- * it serves float and quantized layers alike. */
+/* Works round what QNN computes wrongly. It works on the rewritten model, so that it serves float
+ * and quantized layers alike. */
+#include "engine/plan/target_rules.h"
 #include "engine/rewrite/qdq.h"
 
 #include <string.h>
@@ -87,8 +88,41 @@ static void unshare(cal_rewriter *self, cal_op *layer, cal_map *first_readers)
         replace_constant(self, reader, "copy", cal_initializer_view(weight->constant));
 }
 
+/* The NPU takes no nested graph, so the operator becomes the body of a Scan of one step. Unlike an
+ * If, that is never folded away, and unlike a Loop, it leaves the result's shape known. */
+static void leave_to_cpu(cal_model *model, const cal_op *op)
+{
+    const char *result = op->node->output[0];
+    const char *steps = cal_model_fresh_name(model, "%s_steps", op->node->input[0]);
+    const char *step = cal_model_fresh_name(model, "%s_step", op->node->input[0]);
+    const char *inner = cal_model_fresh_name(model, "%s_step", result);
+    const char *stacked = cal_model_fresh_name(model, "%s_steps", result);
+    const char *zero = cal_graph_add_ints(model, op->graph, (int64_t[]){0}, 1);
+    cal_graph_add_node(model, op->graph, "Unsqueeze", CAL_NAMES(op->node->input[0], zero), steps);
+    cal_node *scan = cal_graph_add_node(model, op->graph, "Scan", CAL_NAMES(steps), stacked);
+    cal_attr_set_int(model, scan, "num_scan_inputs", 1);
+    cal_graph *body = cal_attr_set_graph(model, scan, "body");
+    CAL_APPEND(model, body, input, cal_value_info_create(model, step, CAL_F32, NULL));
+    CAL_APPEND(model, body, output, cal_value_info_create(model, inner, CAL_F32, NULL));
+    cal_graph_remove_node(op->graph, op->node);
+    CAL_APPEND(model, body, node, op->node);
+    cal_node_set_input(model, op->node, 0, step);
+    cal_node_set_output(model, op->node, 0, inner);
+    if (!cal_node_is(op->node, "GroupNormalization")) {
+        cal_graph_add_node(model, op->graph, "Squeeze", CAL_NAMES(stacked, zero), result);
+        return;
+    }
+    /* ONNX infers no shape for this one. */
+    const char *shape = cal_model_fresh_name(model, "%s_shape", result);
+    cal_graph_add_node(model, op->graph, "Shape", CAL_NAMES(op->inputs[0]->name), shape);
+    cal_graph_add_node(model, op->graph, "Reshape", CAL_NAMES(stacked, shape), result);
+}
+
 cal_status cal_rewrite_npu_weights(cal_rewriter *self, cal_error *err)
 {
+    CAL_EACH (op, self->index->ops, self->index->op_count)
+        if (op->graph == self->model->proto->graph && cal_npu_miscomputes(op))
+            leave_to_cpu(self->model, op);
     CAL_OWNED(cal_index) index = cal_index_create(self->model);
     CAL_SCOPED(cal_map) first_readers = {0};
     CAL_EACH (op, index->ops, index->op_count) {

@@ -216,3 +216,26 @@ def test_wrong_shapes_and_targets_are_refused(daemon, recipe, cause):
     calibration = daemon.calibrate(wide_product(), samples(wide_product(), 2))
     answer = daemon.start_quantize(calibration, **{"target": "qnn"} | recipe)
     assert cause in daemon.failure(answer)["detail"]
+
+
+MISCOMPUTED = {
+    "Resize": (["", [1, 1, 1.5, 1.5]], {}),
+    "LRN": ([], {"size": 3}),
+    "GroupNormalization": ([np.ones(4), np.zeros(4)], {"num_groups": 2}),
+}
+
+
+def around(operator):
+    operands, attributes = MISCOMPUTED[operator]
+    g = Graph(opset=21)
+    x = g.op(operator, g.conv(g.input("x", ["N", 4, 8, 8]), 4, 4), *operands, **attributes)
+    return g.model({g.conv(x, 4, 4): ["N", 4, None, None]})
+
+
+@pytest.mark.parametrize("operator", MISCOMPUTED)
+def test_what_qnn_gets_wrong_is_kept_off_it(daemon, operator):
+    model = around(operator)
+    result = Case(daemon, model, samples(model)).quantize(target="qnn")
+    assert operator not in result.types and "Scan" in result.types
+    assert operator in result.warnings["float_on_npu"]
+    assert result.sqnr_db(model, samples(model, seed=2)) > 30

@@ -3,9 +3,10 @@
 import pytest
 from awkward import CASES
 from awkward_judge import assert_acceptable, assert_close, assert_sound, worst_sqnr_db
-from builders import run
+from builders import run, samples
 from runtimes import SOC_WITH_FLOAT16, WITHOUT_VNNI, Qnn, run_openvino
 from test_awkward import RECIPES
+from test_target_rules import MISCOMPUTED, around
 
 # Cases with an operator that the NPU has no integer form of, or that runs a nested graph.
 PARTLY_ON_THE_CPU = {
@@ -14,6 +15,7 @@ PARTLY_ON_THE_CPU = {
     "weight_shared_with_a_branch",
     "branch_inside_a_loop",
     "scan_body",
+    "resize_to_a_size_computed_in_float",
 }
 
 
@@ -52,13 +54,17 @@ def test_qnn(name, quantize):
     case, result = CASES[name], quantize(target="qnn")
     assert_sound(case, result.model, static=True)
     warnings, unseen = {warning["code"] for warning in result.report["warnings"]}, case.data(seed=2)
-    if "runtime_fault" in warnings:
-        # The fault is the runtime's: it gets the float model wrong, and the CPU gets ours right.
-        simulated = Qnn(case.build(), unseen).run(unseen)
-        assert worst_sqnr_db(run(case.build(), unseen), simulated) < 10
-        assert_close(case, run(result.model, unseen, fused=False), full_weights=False)
-        return
     chip = {"soc_model": SOC_WITH_FLOAT16} if "float_on_npu" in warnings else {}
     npu = Qnn(result.model, unseen, **chip)
     assert_close(case, npu.run(unseen), full_weights=False)
     assert not npu.cpu_operators or name in PARTLY_ON_THE_CPU
+
+
+@pytest.mark.parametrize("operator", MISCOMPUTED)
+def test_qnn_leaves_what_it_gets_wrong_to_the_cpu(daemon, operator):
+    model = around(operator)
+    result = daemon.quantize(daemon.calibrate(model, samples(model)), target="qnn")
+    unseen = samples(model, 4, seed=2)
+    npu = Qnn(result.model, unseen, soc_model=SOC_WITH_FLOAT16)
+    assert "Scan" in npu.cpu_operators and "Conv" not in npu.cpu_operators
+    assert worst_sqnr_db(run(model, unseen), npu.run(unseen)) > 30
