@@ -1,5 +1,6 @@
 #include "engine/builder/choices.h"
 
+#include "engine/passes/passes.h"
 #include "engine/plan/kinds/kinds.h"
 #include "engine/plan/scope.h"
 #include "engine/recipe/layers.h"
@@ -136,7 +137,7 @@ static cal_status choose_form(const cal_inputs *inputs, cal_plan *plan, const ca
     return CAL_OK;
 }
 
-/* NULL for a node that preparing or simplifying the model has taken away. */
+/* The node, or the one that took it in. NULL if it went without an heir. */
 static cal_status find_node(const cal_inputs *inputs, const cal_plan *plan, const char *field,
                             const char *name, const cal_op **out, cal_error *err)
 {
@@ -145,7 +146,8 @@ static cal_status find_node(const cal_inputs *inputs, const cal_plan *plan, cons
         CAL_TRY(cal_scope_find_node(inputs->prepared_network, inputs->prepared->folded, field, name,
                                     out, err));
     if (*out)
-        *out = cal_network_find_op(plan->network, (*out)->node->name);
+        *out =
+            cal_network_find_op(plan->network, cal_passes_heir(inputs->passes, (*out)->node->name));
     return CAL_OK;
 }
 

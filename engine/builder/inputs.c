@@ -3,11 +3,10 @@
 #include "engine/base/json.h"
 #include "engine/builder/language.h"
 #include "engine/graph/dimensions.h"
+#include "engine/passes/passes.h"
 #include "engine/plan/scope.h"
 #include "engine/plan/whole_graph.h"
 #include "engine/runtime/session.h"
-#include "engine/simplify/shapes.h"
-#include "engine/simplify/simplify.h"
 
 #include <stdlib.h>
 
@@ -62,6 +61,18 @@ static cal_status check_input_shapes(const cal_inputs *inputs, cal_error *err)
                           "the model does not take the sizes in input_shapes: %s", err->detail);
 }
 
+static cal_status run_float_passes(cal_inputs *inputs, bool is_language, cal_error *err)
+{
+    CAL_OWNED(cal_model) model = cal_model_clone(inputs->prepared->model);
+    cal_pass_job job = {&inputs->asked, &inputs->scopes, .is_language = is_language};
+    CAL_TRY(cal_passes_run(CAL_FLOAT_PASSES, &job, model, inputs->passes, err));
+    if (cal_passes_fired(inputs->passes, 0)) {
+        inputs->simplified = CAL_TAKE(model);
+        inputs->network = cal_network_create(inputs->simplified);
+    }
+    return CAL_OK;
+}
+
 static cal_status load_model(cal_inputs *inputs, const char *path, cal_findings *findings,
                              cal_error *err)
 {
@@ -77,15 +88,7 @@ static cal_status load_model(cal_inputs *inputs, const char *path, cal_findings 
     recipe->simplify =
         cal_choice_or(recipe->simplify, open && !recipe->only_scope && inputs->has_samples);
     if (!inputs->ranges_only)
-        inputs->simplified =
-            cal_simplify(prepared->model, &inputs->scopes, recipe->simplify == CAL_YES);
-    if (!inputs->ranges_only && is_language && recipe->simplify == CAL_YES) {
-        if (!inputs->simplified)
-            inputs->simplified = cal_model_clone(prepared->model);
-        cal_shapes_share(inputs->simplified);
-    }
-    if (inputs->simplified)
-        inputs->network = cal_network_create(inputs->simplified);
+        CAL_TRY(run_float_passes(inputs, is_language, err));
     resolve(inputs, findings);
     cal_language_resolve(inputs, findings);
     return CAL_OK;
@@ -95,7 +98,8 @@ cal_status cal_inputs_load(cal_context *context, const json_t *request, bool exp
                            cal_findings *findings, cal_inputs **out, cal_error *err)
 {
     CAL_OWNED(cal_inputs) inputs = cal_alloc(1, sizeof *inputs);
-    *inputs = (cal_inputs){.context = context, .request = request, .fits = json_array()};
+    *inputs = (cal_inputs){
+        .context = context, .request = request, .fits = json_array(), .passes = json_array()};
     CAL_TRY(cal_recipe_parse(json_object_get(request, "recipe"), &inputs->asked, err));
     inputs->ranges_only = !exporting && !inputs->asked.layers;
     if (!exporting && cal_recipe_leaves_forms(&inputs->asked))
@@ -121,5 +125,6 @@ void cal_inputs_free(cal_inputs *inputs)
     cal_prepared_free(inputs->prepared);
     cal_stats_free(inputs->stats);
     json_decref(inputs->fits);
+    json_decref(inputs->passes);
     free(inputs);
 }

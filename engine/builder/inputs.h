@@ -16,11 +16,12 @@ typedef struct cal_inputs {
     cal_stats *stats; /* NULL without a fit */
     json_t *fits;     /* the ones in use */
     bool has_samples; /* to replay */
+    json_t *passes;   /* the record of the float passes (engine/passes/passes.h) */
 
     /* All NULL for a calibration without a model. */
     cal_prepared *prepared;
     cal_network *prepared_network;
-    cal_model *simplified; /* NULL if nothing was */
+    cal_model *simplified; /* what the float passes made of the prepared model, or NULL */
     cal_network *network;  /* of the simplified model, or the prepared one's */
     cal_map scopes;        /* by node: why a scope keeps it in float */
 } cal_inputs;

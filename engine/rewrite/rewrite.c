@@ -46,18 +46,6 @@ static cal_status rewrite_pixel_output(cal_rewriter *self, json_int_t position, 
     return CAL_OK;
 }
 
-/* The runtime infers these again. In a small file they can be a tenth of the bytes. */
-static void drop_declarations(cal_model *model)
-{
-    enum { SMALL_BYTES = 8 << 20 };
-    size_t count = 0;
-    CAL_AUTO cal_graph **graphs = cal_model_graphs(model, &count);
-    if (cal_model_size_bytes(model) >= SMALL_BYTES)
-        return;
-    CAL_EACH (graph, graphs, count)
-        (*graph)->n_value_info = 0;
-}
-
 static void cal_rewriter_clear(cal_rewriter *self)
 {
     cal_map_clear(&self->dynamic_inputs);
@@ -101,8 +89,6 @@ cal_status cal_rewrite(const cal_plan *plan, bool float_interface, cal_model **o
             rewrite_pixel_output(&self, json_integer_value(json_array_get(pixel_outputs, i)), err));
     cal_model_tidy(model);
     CAL_TRY(cal_opset_raise(model, self.opset, err));
-    if (plan->recipe.simplify == CAL_YES)
-        drop_declarations(model);
     if (witnesses)
         *witnesses = self.witnesses;
     *out = CAL_TAKE(model);

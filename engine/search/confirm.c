@@ -3,6 +3,7 @@
 #include "engine/base/file.h"
 #include "engine/base/text.h"
 #include "engine/graph/edit.h"
+#include "engine/passes/passes.h"
 #include "engine/rewrite/forms/forms.h"
 #include "engine/runtime/library.h"
 #include "engine/runtime/session.h"
@@ -55,11 +56,25 @@ static cal_status load_optimized(const cal_context *context, const cal_model *mo
     return status;
 }
 
+/* Each node of the model, by its name. */
+static cal_map list_nodes(const cal_model *model)
+{
+    size_t count = 0;
+    CAL_AUTO cal_graph **graphs = cal_model_graphs(model, &count);
+    cal_map nodes = {0};
+    CAL_EACH (graph, graphs, count)
+        CAL_EACH (node, (*graph)->node, (*graph)->n_node)
+            if ((*node)->name)
+                cal_map_put(&nodes, (*node)->name, *node);
+    return nodes;
+}
+
 cal_status cal_confirm_kernels(const cal_context *context, const cal_plan *plan,
-                               const cal_model *model, const char *const *witnesses, bool run,
-                               bool **out, cal_error *err)
+                               const cal_finished *finished, bool run, bool **out, cal_error *err)
 {
     const cal_network *network = plan->network;
+    const cal_model *model = finished->model;
+    const char *const *witnesses = finished->witnesses;
     bool *kernels = *out = cal_alloc(network->layer_count, sizeof *kernels), doubtful = false;
     CAL_EACH (layer, network->layers, network->layer_count) {
         kernels[layer->id] = cal_plan_promises_kernel(plan, layer);
@@ -71,15 +86,17 @@ cal_status cal_confirm_kernels(const cal_context *context, const cal_plan *plan,
         load_optimized(context, model, &optimized, err) != CAL_OK)
         return run || is_ordinary(plan) ? CAL_OK : check_loads(context, plan, model, err);
 
-    size_t count = 0;
-    CAL_AUTO cal_graph **graphs = cal_model_graphs(optimized, &count);
-    CAL_SCOPED(cal_map) left = {0};
-    CAL_EACH (graph, graphs, count)
-        CAL_EACH (node, (*graph)->node, (*graph)->n_node)
-            if ((*node)->name &&
-                cal_node_is_any(*node, CAL_NAMES("DequantizeLinear", "MatMul", "Gemm")))
-                cal_map_put(&left, (*node)->name, NULL);
-    for (size_t id = 0; id < network->layer_count; id++)
-        kernels[id] &= !witnesses[id] || !cal_map_has(&left, witnesses[id]);
+    CAL_SCOPED(cal_map) written = list_nodes(model);
+    CAL_SCOPED(cal_map) running = list_nodes(optimized);
+    for (size_t id = 0; id < network->layer_count; id++) {
+        if (!witnesses[id])
+            continue;
+        /* A witness that a pass removed without an heir shows nothing. */
+        const char *witness = cal_passes_heir(finished->record, witnesses[id]);
+        const cal_node *left = cal_map_get(&running, witness);
+        kernels[id] &=
+            cal_map_has(&written, witness) &&
+            !(left && cal_node_is_any(left, CAL_NAMES("DequantizeLinear", "MatMul", "Gemm")));
+    }
     return CAL_OK;
 }

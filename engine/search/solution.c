@@ -3,7 +3,6 @@
 #include "engine/base/json.h"
 #include "engine/check/latency.h"
 #include "engine/refine/walk.h"
-#include "engine/rewrite/rewrite.h"
 #include "engine/search/confirm.h"
 
 #include <math.h>
@@ -17,6 +16,8 @@ static const double sequential_below_db = 25;
 void cal_solution_clear(cal_solution *solution)
 {
     cal_model_free(solution->model);
+    json_decref(solution->passes);
+    cal_map_clear(&solution->dropped);
     free(solution->kernels);
     json_decref(solution->check);
     cal_search_clear(&solution->search);
@@ -56,10 +57,18 @@ static cal_status write_model(cal_solution *solution, cal_error *err)
         last.bias_correction = CAL_BIAS_FULL;
         CAL_TRY(cal_trial_run(search->builder, search->judge, &last, &search->result, err));
     }
-    const char **witnesses = NULL;
-    CAL_TRY(cal_rewrite(search->result.plan, false, &solution->model, &witnesses, err));
-    return cal_confirm_kernels(inputs->context, search->result.plan, solution->model, witnesses,
-                               search->judge != NULL, &solution->kernels, err);
+    if (search->judge)
+        CAL_TRY(cal_finish_verify(inputs->context, search->judge, &search->result,
+                                  &solution->dropped, err));
+    CAL_SCOPED(cal_finished) finished = {0};
+    CAL_TRY(cal_finish(search->result.plan, false, &solution->dropped, &finished, err));
+    CAL_TRY(cal_confirm_kernels(inputs->context, search->result.plan, &finished,
+                                search->judge != NULL, &solution->kernels, err));
+    solution->model = CAL_TAKE(finished.model);
+    json_decref(solution->passes);
+    solution->passes = json_copy(inputs->passes);
+    json_array_extend(solution->passes, finished.record);
+    return CAL_OK;
 }
 
 /* Takes off the menu each chosen option that did not get its kernel, and says whether any did not.
@@ -124,8 +133,9 @@ static cal_status check(cal_solution *solution, cal_error *err)
     const cal_plan *plan = search->result.plan;
     json_t *warnings = search->findings->warnings;
     cal_progress(inputs->context, "checking", 0, 1);
-    CAL_OWNED(cal_model) comparable = NULL;
-    CAL_TRY(cal_rewrite(plan, true, &comparable, NULL, err));
+    CAL_SCOPED(cal_finished) finished = {0};
+    CAL_TRY(cal_finish(plan, true, &solution->dropped, &finished, err));
+    const cal_model *comparable = finished.model;
     cal_optimization optimization = cal_build_faithful_optimization(inputs->context, plan);
     CAL_SCOPED(cal_verdict) wider = {0};
     CAL_TRY(judge_more_if_unsure(search, comparable, optimization, &wider, err));

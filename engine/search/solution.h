@@ -1,13 +1,16 @@
 /* The whole of a quantize job short of writing it down: search, rewrite, confirm and check. */
 #pragma once
 
+#include "engine/search/finish.h"
 #include "engine/search/search.h"
 
 typedef struct {
     cal_search search; /* its result is the plan */
     cal_model *model;
-    bool *kernels; /* by layer: the runtime runs it in integers */
-    json_t *check; /* NULL when there was none */
+    json_t *passes;  /* the record of the float passes and of the finishing ones */
+    cal_map dropped; /* the finishing passes that changed the results */
+    bool *kernels;   /* by layer: the runtime runs it in integers */
+    json_t *check;   /* NULL when there was none */
 } cal_solution;
 
 /* The solution borrows from the builder, and adds to the findings. Clear it on failure too. */

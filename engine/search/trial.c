@@ -1,5 +1,6 @@
 #include "engine/search/trial.h"
 
+#include "engine/passes/passes.h"
 #include "engine/rewrite/rewrite.h"
 
 #include <math.h>
@@ -36,6 +37,7 @@ cal_status cal_trial_size_bytes(const cal_trial *trial, double *out, cal_error *
 {
     CAL_OWNED(cal_model) model = NULL;
     CAL_TRY(cal_rewrite(trial->plan, false, &model, NULL, err));
+    CAL_TRY(cal_passes_finish(trial->plan, false, NULL, model, NULL, err));
     *out = (double)cal_model_size_bytes(model);
     return CAL_OK;
 }

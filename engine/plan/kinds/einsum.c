@@ -1,4 +1,4 @@
-/* An Einsum of two operands that did not become a MatMul (engine/simplify/einsum.c). */
+/* An Einsum of two operands that did not become a MatMul (engine/passes/einsum.c). */
 #include "engine/graph/edit.h"
 #include "engine/plan/kinds/kinds.h"
 

@@ -1,7 +1,8 @@
-#include "engine/simplify/shapes.h"
-
-#include "engine/graph/edit.h"
-#include "engine/graph/sizes.h"
+/* An exporter writes the same shape arithmetic again in every block of a transformer, each time
+ * from another tensor. Beside integer kernels on one token, those small nodes take much of the
+ * time. So the readers of each int64 tensor get a constant, or an earlier tensor, that always holds
+ * the same sizes. */
+#include "engine/passes/pass.h"
 
 #include <inttypes.h>
 
@@ -20,14 +21,13 @@ static const char *add_constant(cal_model *model, const cal_value *value,
     return cal_graph_add_initializer(model, value->graph, &tensor)->name;
 }
 
-void cal_shapes_share(cal_model *model)
+static cal_status run(cal_editor *self, cal_error *err)
 {
-    CAL_OWNED(cal_index) index = cal_index_create(model);
-    CAL_AUTO cal_size_facts *all = cal_sizes_infer(model, index);
+    (void)err;
     CAL_OWNED(cal_arena) arena = cal_arena_create();
     CAL_SCOPED(cal_map) holders = {0};
-    CAL_EACH (value, index->values, index->value_count) {
-        const cal_size_facts *facts = &all[value->id];
+    CAL_EACH (value, self->index->values, self->index->value_count) {
+        const cal_size_facts *facts = cal_edit_sizes(self, value);
         if (facts->values.count < 0 || value->dtype != CAL_I64 || facts->shape.count < 0)
             continue;
         const char *key =
@@ -36,10 +36,19 @@ void cal_shapes_share(cal_model *model)
             key = cal_arena_format(arena, "%s, %" PRId64 " %zu", key, size->factor, size->symbol);
         const char *holder = cal_map_get(&holders, key);
         if (!holder && value->producer)
-            holder = add_constant(model, value, facts);
+            holder = add_constant(self->model, value, facts);
         cal_map_put(&holders, key, (void *)(holder ? holder : value->name));
-        CAL_EACH (use, value->uses, holder ? value->use_count : 0)
-            cal_node_set_input(model, use->op->node, use->slot, holder);
+        CAL_EACH (use, value->uses, holder ? value->use_count : 0) {
+            cal_node_set_input(self->model, use->op->node, use->slot, holder);
+            self->rewrites++;
+        }
     }
-    cal_model_tidy(model);
+    return CAL_OK;
 }
+
+static const char *refusal(const cal_pass_job *job)
+{
+    return job->is_language ? cal_unless_simplifying(job) : "the model is no language model";
+}
+
+const cal_pass cal_pass_shared_sizes = {.refusal = refusal, .run = run};

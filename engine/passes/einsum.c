@@ -1,8 +1,8 @@
 /* An Einsum with a constant becomes a MatMul between Reshapes, where the activation's last axes are
  * the ones summed and the output has its other axes first, in their order. That is how Keras, Flax
  * and T5 write their projections. The constant's axes may come in any order. */
+#include "engine/passes/pass.h"
 #include "engine/plan/layer.h"
-#include "engine/simplify/simplify.h"
 
 #include <string.h>
 
@@ -81,16 +81,14 @@ static cal_shape after_leading(const cal_value *input, int leading, const int64_
     return shape;
 }
 
-bool cal_simplify_einsum(const cal_simplifier *self, const cal_op *op)
+static const char *rewrite(cal_editor *self, const cal_match *match)
 {
-    if (!cal_node_is(op->node, "Einsum") || op->node->n_input != 2)
-        return false;
-    size_t slot = cal_is_parameter(op->inputs[1]);
-    const cal_value *weight = op->inputs[slot], *input = op->inputs[!slot];
+    const cal_op *op = match->root;
+    const cal_value *weight = cal_match_value(match, "w"), *input = cal_match_value(match, "x");
     equation it = {0};
-    if (!cal_is_parameter(weight) || !cal_is_activation(input) || !parse(op->node, slot, &it) ||
-        !is_projection(&it, &weight->shape))
-        return false;
+    if (!cal_is_parameter(weight) || !cal_is_activation(input) ||
+        !parse(op->node, op->inputs[1] == weight, &it) || !is_projection(&it, &weight->shape))
+        return "it is no projection of a float32 activation's last axes";
     int summed = (int)strlen(it.input + it.kept), added = weight->shape.rank - summed;
     int leading = input->shape.rank - summed;
     cal_shape axes = {0};
@@ -101,29 +99,31 @@ bool cal_simplify_einsum(const cal_simplifier *self, const cal_op *op)
     /* Einsum also broadcasts an axis of length 1, which MatMul would refuse. */
     for (int axis = 0; axis < summed; axis++)
         if (axes.dims[axis] == 1 || (leading >= 0 && input->shape.dims[leading + axis] == 1))
-            return false;
+            return "it broadcasts an axis that it sums";
     if (weight->shape.rank > 2 && (leading < 0 || leading + added > CAL_MAX_RANK))
-        return false;
+        return "the rank of its input is unknown, or too high";
 
     cal_node *node = op->node;
     const char *flat = input->name;
     if (summed > 1) {
         cal_shape declared = after_leading(input, leading, matrix.dims, 1, false);
         cal_shape target = after_leading(input, leading, matrix.dims, 1, true);
-        flat = cal_simplifier_tensor(self, op, "input", &declared);
+        flat = cal_edit_tensor(self, op, "input", &declared);
         cal_graph_add_reshape(self->model, op->graph, input->name, &target, flat);
     }
     if (added > 1) {
         cal_shape declared = after_leading(input, leading, matrix.dims + 1, 1, false);
         cal_shape target = after_leading(input, leading, axes.dims + summed, added, true);
-        const char *product = cal_simplifier_tensor(self, op, "flat", &declared);
+        const char *product = cal_edit_tensor(self, op, "flat", &declared);
         cal_graph_add_reshape(self->model, op->graph, product, &target, node->output[0]);
         cal_node_set_output(self->model, node, 0, product);
     }
-    node->op_type = "MatMul";
-    node->n_attribute = 0;
-    cal_node_set_input(self->model, node, 0, flat);
-    cal_node_set_input(self->model, node, 1,
-                       cal_simplifier_constant(self, op, "weight", matrix, values));
-    return true;
+    cal_edit_become(self, node, "MatMul",
+                    CAL_NAMES(flat, cal_edit_floats(self, op, "weight", matrix, values)));
+    return NULL;
 }
+
+const cal_pass cal_pass_einsum = {
+    .formula = "Einsum(x, constant(w)) | Einsum(constant(w), x)",
+    .rewrite = rewrite,
+};

@@ -1,7 +1,7 @@
 /* Folds a * x + b, for constant numbers a and b, into the Conv that reads it. Padding is added
  * after the sum, so before a Conv that pads, x + b / a stays. */
+#include "engine/passes/pass.h"
 #include "engine/plan/layer.h"
-#include "engine/simplify/simplify.h"
 
 #include <math.h>
 
@@ -15,7 +15,7 @@ static bool pads(const cal_node *node)
            cal_attr_is_text(node, "auto_pad", "SAME_LOWER");
 }
 
-static void fold(const cal_simplifier *self, const cal_op *op, float factor, float shift)
+static void fold(cal_editor *self, const cal_op *op, float factor, float shift)
 {
     const cal_value *weight = op->inputs[1], *bias = cal_op_input(op, 2);
     size_t count = cal_shape_count(&weight->shape), rows = (size_t)weight->shape.dims[0];
@@ -31,38 +31,44 @@ static void fold(const cal_simplifier *self, const cal_op *op, float factor, flo
         biases[row] = (float)(shift * sum + (bias ? cal_parameter_values(bias)[row] : 0));
     }
     cal_node_set_input(self->model, op->node, 1,
-                       cal_simplifier_constant(self, op, "weight", weight->shape, values));
+                       cal_edit_floats(self, op, "weight", weight->shape, values));
     if (shift != 0)
         cal_node_set_input(
             self->model, op->node, 2,
-            cal_simplifier_constant(self, op, "bias", (cal_shape){1, {(int64_t)rows}}, biases));
+            cal_edit_floats(self, op, "bias", (cal_shape){1, {(int64_t)rows}}, biases));
 }
 
-bool cal_simplify_scalars(const cal_simplifier *self, const cal_op *op)
+static const char *rewrite(cal_editor *self, const cal_match *match)
 {
-    const cal_value *weight = cal_op_input(op, 1), *bias = cal_op_input(op, 2);
-    if (!cal_node_is(op->node, "Conv") || !cal_is_parameter(weight) || weight->use_count > 1 ||
-        weight->shape.rank < 3 ||
+    const cal_op *op = match->root;
+    const cal_value *x = cal_match_value(match, "x");
+    const cal_value *weight = op->inputs[1], *bias = cal_op_input(op, 2);
+    float factor = (float)cal_match_number(match, "a", 1);
+    float shift = (float)cal_match_number(match, "b", 0);
+    if (!cal_is_parameter(weight) || weight->use_count > 1 || weight->shape.rank < 3 ||
         (bias && !(cal_is_parameter(bias) &&
                    cal_shape_count(&bias->shape) == (size_t)weight->shape.dims[0])))
-        return false;
-    float factor = 1, shift = 0;
-    const cal_value *scaled = cal_simplifier_operand(self, op->inputs[0], "Add", &shift);
-    const cal_value *x =
-        cal_simplifier_operand(self, scaled ? scaled : op->inputs[0], "Mul", &factor);
-    if (!cal_is_activation(x) || x->shape.rank != weight->shape.rank || !isnormal(factor))
-        return false;
-    if (!scaled || !pads(op->node)) {
-        fold(self, op, factor, scaled ? shift : 0);
+        return "the Conv has no float32 weight and bias of its own";
+    if (!cal_is_activation(x) || x->shape.rank != weight->shape.rank || !isnormal(factor) ||
+        !isfinite(shift))
+        return "the input's rank is unknown, or the numbers are out of range";
+    if (!cal_match_value(match, "b") || !pads(op->node)) {
+        fold(self, op, factor, shift);
         cal_node_set_input(self->model, op->node, 0, x->name);
-        return true;
+        return NULL;
     }
     /* The sum gets a new name, because the statistics of the old one no longer hold. */
-    const char *sum = cal_simplifier_tensor(self, op, "input", &x->shape);
+    const char *sum = cal_edit_tensor(self, op, "input", &x->shape);
     const char *addend =
-        cal_simplifier_constant(self, op, "shift", (cal_shape){0}, &(float){shift / factor});
+        cal_edit_floats(self, op, "shift", (cal_shape){0}, &(float){shift / factor});
     cal_graph_add_node(self->model, op->graph, "Add", CAL_NAMES(x->name, addend), sum);
     fold(self, op, factor, 0);
     cal_node_set_input(self->model, op->node, 0, sum);
-    return true;
+    return NULL;
 }
+
+const cal_pass cal_pass_scalars = {
+    .refusal = cal_unless_simplifying,
+    .formula = "Conv(Add?(Mul(x, number(a)), number(b)), constant(w), ...)",
+    .rewrite = rewrite,
+};

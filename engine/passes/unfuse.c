@@ -1,14 +1,13 @@
 /* Takes apart the layers that the runtime's optimiser fused before the model was saved: FusedConv,
  * FusedGemm and FusedMatMul. It fuses again what stays in float. */
-#include "engine/plan/kinds/kinds.h"
-#include "engine/simplify/simplify.h"
+#include "engine/passes/pass.h"
 
 /* Ends the node at a new tensor, from which a node of this type makes the old one. */
-static cal_node *append(const cal_simplifier *self, const cal_op *op, cal_node *last,
-                        const char *op_type, const char *operand)
+static cal_node *append(cal_editor *self, const cal_op *op, cal_node *last, const char *op_type,
+                        const char *operand)
 {
     const char *result = last->output[0];
-    const char *inner = cal_simplifier_tensor(self, op, "inner", &op->outputs[0]->shape);
+    const char *inner = cal_edit_tensor(self, op, "inner", &op->outputs[0]->shape);
     cal_node_set_output(self->model, last, 0, inner);
     return cal_graph_add_node(self->model, op->graph, op_type, CAL_NAMES(inner, operand), result);
 }
@@ -38,7 +37,7 @@ static const struct activation *activation_of(const cal_node *node)
 }
 
 /* FusedConv lists the parameters, and FusedGemm names each. */
-static void add_activation(const cal_simplifier *self, const cal_op *op, cal_node *last,
+static void add_activation(cal_editor *self, const cal_op *op, cal_node *last,
                            const struct activation *row)
 {
     const Onnx__AttributeProto *listed = cal_attr(op->node, "activation_params");
@@ -48,7 +47,7 @@ static void add_activation(const cal_simplifier *self, const cal_op *op, cal_nod
         if (cal_equal(row->op_type, "Clip") && i < count)
             cal_node_set_input(
                 self->model, node, i + 1,
-                cal_simplifier_constant(self, op, "bound", (cal_shape){0}, &listed->floats[i]));
+                cal_edit_floats(self, op, "bound", (cal_shape){0}, &listed->floats[i]));
         if (!row->attributes[i])
             continue;
         CAL_AUTO char *name = cal_format("activation_%s", row->attributes[i]);
@@ -68,28 +67,28 @@ static void make_standard(cal_node *node, char *op_type)
     node->domain = NULL;
 }
 
-static bool take_apart_activated(const cal_simplifier *self, const cal_op *op, char *op_type)
+static const char *take_apart_activated(cal_editor *self, const cal_op *op, char *op_type)
 {
     const struct activation *row = activation_of(op->node);
     if (!row && cal_attr(op->node, "activation"))
-        return false;
+        return "its activation is unknown";
     const char *residual = cal_node_input(op->node, 3);
     cal_node *last = residual ? append(self, op, op->node, "Add", residual) : op->node;
     op->node->n_input = cal_node_input(op->node, 2) ? 3 : 2;
     if (row)
         add_activation(self, op, last, row);
     make_standard(op->node, op_type);
-    return true;
+    return NULL;
 }
 
 /* The factor and the transpose go into the weight. */
-static bool take_apart_product(const cal_simplifier *self, const cal_op *op)
+static const char *take_apart_product(cal_editor *self, const cal_op *op)
 {
     cal_node *node = op->node;
     const cal_value *weight = op->inputs[1];
     if (weight->shape.rank != 2 || cal_attr_int(node, "transA", 0) ||
         cal_attr_int(node, "transBatchA", 0) || cal_attr_int(node, "transBatchB", 0))
-        return false;
+        return "it transposes its input, or its weight is no matrix";
     bool transposed = cal_attr_int(node, "transB", 0);
     float factor = cal_attr_float(node, "alpha", 1);
     size_t rows = (size_t)weight->shape.dims[transposed];
@@ -99,20 +98,25 @@ static bool take_apart_product(const cal_simplifier *self, const cal_op *op)
     for (size_t at = 0; at < rows * columns; at++)
         values[at] = factor * given[transposed ? at % columns * rows + at / columns : at];
     cal_shape shape = {2, {(int64_t)rows, (int64_t)columns}};
-    cal_node_set_input(self->model, node, 1,
-                       cal_simplifier_constant(self, op, "weight", shape, values));
-    node->n_attribute = 0;
-    make_standard(node, "MatMul");
-    return true;
+    cal_edit_become(self, node, "MatMul",
+                    CAL_NAMES(node->input[0], cal_edit_floats(self, op, "weight", shape, values)));
+    return NULL;
 }
 
-bool cal_simplify_unfuse(const cal_simplifier *self, const cal_op *op)
+static const char *rewrite(cal_editor *self, const cal_match *match)
 {
-    if (!cal_is_activation(cal_op_input(op, 0)) || !cal_is_parameter(cal_op_input(op, 1)))
-        return false;
-    if (cal_node_is_microsoft(op->node, "FusedConv"))
-        return take_apart_activated(self, op, "Conv");
-    if (cal_node_is_microsoft(op->node, "FusedGemm"))
-        return take_apart_activated(self, op, "Gemm");
-    return cal_node_is_microsoft(op->node, "FusedMatMul") && take_apart_product(self, op);
+    const cal_op *op = match->root;
+    if (!cal_is_activation(op->inputs[0]) || !cal_is_parameter(op->inputs[1]))
+        return "it does not multiply a float32 activation";
+    if (cal_equal(op->node->op_type, "FusedMatMul"))
+        return take_apart_product(self, op);
+    return take_apart_activated(self, op,
+                                cal_equal(op->node->op_type, "FusedConv") ? "Conv" : "Gemm");
 }
+
+const cal_pass cal_pass_unfuse = {
+    .formula = "com.microsoft.FusedConv(x, constant(w), ...) |"
+               "com.microsoft.FusedGemm(x, constant(w), ...) |"
+               "com.microsoft.FusedMatMul(x, constant(w))",
+    .rewrite = rewrite,
+};
