@@ -32,15 +32,18 @@ static cal_status check_fields(const json_t *body, cal_error *err)
     return cal_fit_options_check(cal_field(&fields, "fit"), err);
 }
 
-/* Evaluation data is read with the options of the calibration's newest fit of the same format, such
- * as its preprocessing of images. */
+/* Evaluation data is read with the options of the calibration's newest fit of the same format.
+ * Without such a fit, it is only prepared as the newest fit's data was. Returns the step's fields.
+ */
 static json_t *inherit_options(cal_api *api, const json_t *job, const json_t *dataset)
 {
     const char *calibration = cal_json_string_at(job, "calibration");
     const json_t *fits = cal_records_with_dataset(api->store, calibration);
+    const json_t *newest = NULL;
     for (size_t i = json_array_size(fits); i-- > 0;) {
         const json_t *fit =
             cal_record_find(api->store, "fit", json_string_value(json_array_get(fits, i)));
+        newest = newest ? newest : fit;
         const json_t *fitted =
             cal_record_find(api->store, "dataset", cal_json_string_at(fit, "dataset"));
         if (!cal_equal(cal_json_string_at(fitted, "format"), cal_json_string_at(dataset, "format")))
@@ -50,9 +53,9 @@ static json_t *inherit_options(cal_api *api, const json_t *job, const json_t *da
         json_object_del(options, "max_drift");
         if (!cal_equal(cal_id_of(fitted), cal_id_of(dataset)))
             json_object_del(options, "files");
-        return options;
+        return json_pack("{s:O?}", "fit", options);
     }
-    return cal_store_own(api->store, json_object());
+    return json_pack("{s:O?, s:b}", "fit", json_object_get(newest, "options"), "inherited", true);
 }
 
 static cal_status find_candidate(cal_api *api, const json_t *body, json_t **out, cal_error *err)
@@ -76,13 +79,12 @@ cal_status cal_handle_evaluate(cal_api *api, cal_call *call, cal_error *err)
         reference_id =
             cal_json_string_at(cal_json_string_at(body, "job") ? candidate : body, "model");
     CAL_TRY(cal_resource_find(api, "model", reference_id, &reference, err));
-    json_t *options = json_object_get(body, "fit");
 
     cal_job job;
     CAL_TRY(cal_job_for_call(api, call, "evaluation", &job, err));
-    json_t *step =
-        json_pack("{s:s, s:s, s:O}", "do", "evaluate", "reference", reference_id, "fit",
-                  json_is_object(options) ? options : inherit_options(api, candidate, dataset));
+    json_t *step = json_pack("{s:s, s:s}", "do", "evaluate", "reference", reference_id);
+    if (!json_is_object(json_object_get(body, "fit")))
+        json_object_update_new(step, inherit_options(api, candidate, dataset));
     json_object_update_missing(step, body);
     cal_job_add_step(&job, step);
     cal_job_submit(&job);
@@ -121,7 +123,7 @@ cal_status cal_begin_evaluate_step(cal_job *job, cal_error *err)
                               "reference", reference, "dataset",
                               cal_dataset_path(api, cal_json_string_at(step, "dataset")), "options",
                               json_object_get(step, "fit")));
-    static const char *const settings[] = {SETTINGS};
+    static const char *const settings[] = {SETTINGS, "inherited"};
     CAL_EACH (name, settings, CAL_COUNT(settings))
         if (json_object_get(step, *name))
             json_object_set(job->task, *name, json_object_get(step, *name));

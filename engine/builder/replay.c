@@ -15,17 +15,24 @@ static const double replayed_macs = 80e9, replayed_share = 0.36;
 enum { LEAST_SAMPLES = 32, MOST_BY_SHARE = 128, MOST_SAMPLES = 512 };
 static const size_t most_bytes = 512U << 20, most_accuracy_bytes = 3ULL << 30;
 
-/* A data set that the recipe names is read as it was fitted, if it was and the recipe is silent. */
+/* Unless the recipe gives options, a data set that it names is read as it was fitted. One that was
+ * not fitted is prepared as the newest fit's data was. */
 static cal_sample_source named_source(const cal_inputs *inputs, const char *id,
                                       const json_t *options)
 {
-    for (size_t i = json_array_size(inputs->fits); !options && i-- > 0;) {
+    cal_sample_source source = {
+        .path = cal_json_string_at(json_object_get(inputs->request, "datasets"), id),
+        .options = options};
+    for (size_t i = json_array_size(inputs->fits);
+         (!source.options || source.inherited) && i-- > 0;) {
         const json_t *fit = json_array_get(inputs->fits, i);
-        if (cal_equal(id, cal_json_string_at(fit, "dataset_id")))
-            options = json_object_get(fit, "options");
+        bool same = cal_equal(id, cal_json_string_at(fit, "dataset_id"));
+        if (same || !source.options) {
+            source.options = json_object_get(fit, "options");
+            source.inherited = !same;
+        }
     }
-    return (cal_sample_source){cal_json_string_at(json_object_get(inputs->request, "datasets"), id),
-                               options, 0};
+    return source;
 }
 
 static cal_status load(const cal_inputs *inputs, cal_samples_request request, cal_samples *out,
@@ -58,8 +65,9 @@ cal_status cal_replay_load(cal_replay *replay, const char *purpose, cal_error *e
         const json_t *fit = json_array_get(inputs->fits, i);
         if (cal_json_string_at(fit, "dataset"))
             sources[count++] = (cal_sample_source){
-                cal_json_string_at(fit, "dataset"), json_object_get(fit, "options"),
-                (size_t)json_integer_value(json_object_get(fit, "batches"))};
+                .path = cal_json_string_at(fit, "dataset"),
+                .options = json_object_get(fit, "options"),
+                .max_batches = (size_t)json_integer_value(json_object_get(fit, "batches"))};
     }
     double fitted = inputs->stats ? (double)cal_stats_samples(inputs->stats) : 0;
     double wanted = fmax(replayed_macs / fmax(cal_survey_multiply_adds(inputs), 1),
@@ -92,15 +100,22 @@ cal_status cal_replay_moments(cal_replay *replay, const char *purpose, cal_error
                                &replay->training, &replay->moments, err);
 }
 
-cal_status cal_replay_load_accuracy(const cal_inputs *inputs, cal_samples *out, cal_error *err)
+cal_status cal_replay_load_accuracy(const cal_inputs *inputs, json_t *warnings, cal_samples *out,
+                                    cal_error *err)
 {
     const cal_accuracy *accuracy = &inputs->asked.accuracy;
     cal_sample_source source = named_source(inputs, accuracy->dataset, accuracy->options);
+    json_auto_t *notes = json_array();
     cal_samples_request request = {.sources = &source,
                                    .source_count = 1,
                                    .labels = accuracy->labels,
-                                   .max_bytes = most_accuracy_bytes};
-    return load(inputs, request, out, err);
+                                   .max_bytes = most_accuracy_bytes,
+                                   .notes = notes};
+    CAL_TRY(load(inputs, request, out, err));
+    for (size_t i = 0; i < json_array_size(notes); i++)
+        cal_warn(warnings, cal_json_string_at(json_array_get(notes, i), "code"),
+                 "in accuracy.dataset: %s", cal_json_string_at(json_array_get(notes, i), "detail"));
+    return CAL_OK;
 }
 
 void cal_replay_clear(cal_replay *replay)

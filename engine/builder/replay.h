@@ -20,4 +20,5 @@ cal_status cal_replay_load(cal_replay *replay, const char *purpose, cal_error *e
 cal_status cal_replay_moments(cal_replay *replay, const char *purpose, cal_error *err);
 
 /* Loads the data set of the recipe's accuracy budget. */
-cal_status cal_replay_load_accuracy(const cal_inputs *inputs, cal_samples *out, cal_error *err);
+cal_status cal_replay_load_accuracy(const cal_inputs *inputs, json_t *warnings, cal_samples *out,
+                                    cal_error *err);

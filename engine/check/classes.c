@@ -70,6 +70,7 @@ cal_status cal_add_classes(cal_error_sums *sums, const cal_comparison *pair, cal
         double actual = class_at(values.actual, classes, i, allowed);
         compared++;
         same += expected == actual;
+        cal_ratio_add(&sums->figures[CAL_ANSWER], expected, 1);
         double label = labels ? class_at(labels, of_labels, i, NULL) : -1;
         if (label < 0)
             continue;
@@ -80,6 +81,8 @@ cal_status cal_add_classes(cal_error_sums *sums, const cal_comparison *pair, cal
     }
     cal_ratio_add(&sums->figures[CAL_SAME_CLASS], same, compared);
     if (labels) {
+        cal_ratio_add(&sums->figures[CAL_GUESSED],
+                      classes.size > 1 ? labelled / (double)classes.size : 0, labelled);
         cal_ratio_add(&sums->figures[CAL_CORRECT], correct, labelled);
         cal_ratio_add(&sums->figures[CAL_REFERENCE_CORRECT], reference_correct, labelled);
         cal_ratio_add(&sums->figures[CAL_CORRECT_LOST], reference_correct - correct, labelled);

@@ -243,6 +243,8 @@ cal_status cal_error_sums_add(cal_error_sums *sums, const cal_comparison *pair, 
                                     data.tokens ? data.tokens + row * tokens : NULL);
         if (pair->classes)
             CAL_TRY(cal_add_classes(sums, pair, values, classes, row, real, err));
+        else
+            cal_add_answer(sums, values);
     }
     return CAL_OK;
 }

@@ -26,6 +26,8 @@ typedef enum {
     CAL_CORRECT,
     CAL_REFERENCE_CORRECT,
     CAL_CORRECT_LOST,   /* the difference of those two, paired */
+    CAL_GUESSED,        /* how many labels a blind guess would get right */
+    CAL_ANSWER,         /* the reference's class, or else a random projection of its output */
     CAL_SAME_SIDE,      /* entries past the threshold in both, over those past it in either */
     CAL_REFERENCE_HITS, /* entries past the threshold, for each sample */
     CAL_CANDIDATE_HITS,

@@ -50,6 +50,18 @@ void cal_add_distance(cal_error_sums *sums, cal_value_pair values, double lost_s
     cal_ratio_add(&sums->figures[CAL_COSINE], cosine_of(dot, signal, energy), 1);
 }
 
+/* With random signs, the sum varies between samples by as much as the whole output does. */
+void cal_add_answer(cal_error_sums *sums, cal_value_pair values)
+{
+    double sum = 0;
+    uint32_t state = 1;
+    for (size_t i = 0; i < values.count; i++) {
+        state = state * 1664525 + 1013904223;
+        sum += state >> 31 ? values.expected[i] : -values.expected[i];
+    }
+    cal_ratio_add(&sums->figures[CAL_ANSWER], sum, 1);
+}
+
 /* Scores are kept apart from the rest, since one output may join them with boxes in pixels. A peak
  * is measured from its channel's mean. What only the candidate raises that high counts too. */
 void cal_add_rare(cal_error_sums *sums, cal_value_pair values, cal_axis_layout channels)

@@ -6,6 +6,9 @@
 /* CAL_NOISE and CAL_COSINE. `lost_share` of the signal's power is added to the noise. */
 void cal_add_distance(cal_error_sums *sums, cal_value_pair values, double lost_share);
 
+/* CAL_ANSWER, of an output without classes. */
+void cal_add_answer(cal_error_sums *sums, cal_value_pair values);
+
 /* CAL_RARE_SCORES and CAL_RARE_PEAKS. */
 void cal_add_rare(cal_error_sums *sums, cal_value_pair values, cal_axis_layout channels);
 

@@ -8,7 +8,11 @@
 #include <math.h>
 #include <string.h>
 
-enum { ITEMS_PER_THREAD = 16 };
+enum { ITEMS_PER_THREAD = 16, LEAST_ALIKE_SAMPLES = 12 };
+
+/* Outputs are the same answer if what varies between samples has under this share of their power.
+ */
+static const double SAME_ANSWER_SHARE = 1e-6;
 
 /* Items that are compared side by side, and then summed in their order. */
 typedef struct {
@@ -190,6 +194,21 @@ static metric_value measure(const cal_metric_spec *spec, cal_output_kind kind,
     }
 }
 
+static bool gives_same_answer(const cal_judged_output *output, const cal_error_sums *sums)
+{
+    const cal_ratio *answers = &sums->figures[CAL_ANSWER], *power = &sums->figures[CAL_NOISE];
+    double error = cal_ratio_error(answers), variance = error * error * answers->samples;
+    return power->samples >= LEAST_ALIKE_SAMPLES &&
+           variance <= (output->has_classes ? 0 : SAME_ANSWER_SHARE * power->b / power->samples);
+}
+
+/* A guess scores no more than this, but for one time in forty. */
+static double chance_score(const cal_ratio *guessed)
+{
+    double share = cal_ratio_value(guessed, 0);
+    return share > 0 ? fmin(share + 2 * sqrt(share * (1 - share) / guessed->b), 1) : 0;
+}
+
 static void apply_metric(const cal_score *score, size_t scored, cal_verdict *verdict)
 {
     const cal_metric_spec *spec = score->spec;
@@ -197,6 +216,9 @@ static void apply_metric(const cal_score *score, size_t scored, cal_verdict *ver
     metric_value value = measure(spec, spec->outputs[scored].kind, &score->sums[scored]);
     verdict->score = value.score;
     verdict->drop = value.drop;
+    verdict->same_answer = gives_same_answer(&spec->outputs[scored], &score->sums[scored]);
+    verdict->labelled_score = cal_ratio_value(&figures[CAL_REFERENCE_CORRECT], 0);
+    verdict->chance_score = chance_score(&figures[CAL_GUESSED]);
     json_t *details = verdict->details =
         json_pack("{ss so sb}", "metric", cal_metric_names[spec->metric], "output",
                   cal_json_text(spec->outputs[scored].name), "labelled", spec->labelled);

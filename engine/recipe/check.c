@@ -22,6 +22,8 @@ static const char *option_needing_samples(const cal_recipe *recipe, bool exporti
         return "require.max_drop";
     if (!isnan(recipe->require.min_speedup))
         return "require.min_speedup";
+    if (!isnan(recipe->require.min_sqnr_db))
+        return "require.min_sqnr_db";
     if (recipe->tune)
         return "tune";
     return NULL;

@@ -236,10 +236,10 @@ static void read_size(const cal_fields *fields, cal_recipe *recipe)
 static void read_requirements(const cal_fields *fields, cal_recipe *recipe)
 {
     cal_requirements *required = &recipe->require;
-    *required = (cal_requirements){NAN, NAN, NAN, NAN};
+    *required = (cal_requirements){NAN, NAN, NAN, NAN, NAN};
     cal_fields require = cal_fields_enter(
         fields, "require",
-        CAL_NAMES("max_drop", "min_integer_share", "min_speedup", "max_size_ratio"));
+        CAL_NAMES("max_drop", "min_integer_share", "min_speedup", "max_size_ratio", "min_sqnr_db"));
     cal_field_number(&require, "min_integer_share", 0, 1, &required->min_integer_share);
     cal_field_number(&require, "max_size_ratio", 0, INFINITY, &required->max_size_ratio);
     static const char unchecked[] = "is measured by the check, so check cannot be false";
@@ -249,6 +249,9 @@ static void read_requirements(const cal_fields *fields, cal_recipe *recipe)
     if (cal_field_number(&require, "min_speedup", 0, INFINITY, &required->min_speedup) &&
         !recipe->check)
         cal_field_fail(&require, "min_speedup", unchecked);
+    if (cal_field_number(&require, "min_sqnr_db", -100, 200, &required->min_sqnr_db) &&
+        !recipe->check)
+        cal_field_fail(&require, "min_sqnr_db", unchecked);
 }
 
 /* The first field that has a meaning only where activations get stored scales, or NULL. */

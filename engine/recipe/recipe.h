@@ -44,6 +44,7 @@ typedef struct {
 /* Each is NAN when it is not required. */
 typedef struct {
     double max_drop, min_integer_share, min_speedup, max_size_ratio;
+    double min_sqnr_db; /* NAN leaves it at CAL_LEAST_QUALITY_DB */
 } cal_requirements;
 
 /* A plain value that borrows the JSON it was read from. Absent JSON members are NULL. */

@@ -84,6 +84,7 @@ cal_status cal_samples_open_feed(const cal_context *context, const cal_model *mo
     CAL_AUTO cal_port *inputs = cal_model_inputs(model, &count);
     cal_feed_request wanted = {.path = source->path,
                                .options = source->options,
+                               .inherited = source->inherited,
                                .inputs = inputs,
                                .input_count = count,
                                .model = {context->model_path, context->model_file_name},
@@ -104,6 +105,7 @@ static cal_status open_source(drawing *work, cursor *opened, cal_error *err)
     work->open = opened;
     if (opened->openings++)
         return CAL_OK;
+    json_array_extend(request->notes, cal_feed_notes(work->feed));
     opened->count = cal_feed_batch_count(work->feed);
     if (source->max_batches)
         opened->count = CAL_MIN(opened->count, source->max_batches);

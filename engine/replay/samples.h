@@ -23,6 +23,7 @@ typedef struct {
     const char *path;
     const json_t *options; /* fit options, or NULL */
     size_t max_batches;    /* how many the fit took; 0 for all */
+    bool inherited;        /* as in cal_feed_request */
 } cal_sample_source;
 
 typedef struct {
@@ -30,6 +31,7 @@ typedef struct {
     size_t source_count;
     const char *labels;
     size_t max_samples, max_bytes; /* 0 for no cap; at least one batch is always taken */
+    json_t *notes; /* NULL, or a list that gets the warnings from reading the sources */
 } cal_samples_request;
 
 /* Draws evenly from all sources, and shuffles, so that any prefix is a fair selection too. Batches

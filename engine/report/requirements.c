@@ -1,6 +1,7 @@
 #include "engine/report/requirements.h"
 
 #include "engine/base/json.h"
+#include "engine/check/verdict.h"
 
 #include <math.h>
 
@@ -36,7 +37,7 @@ cal_status cal_requirements_check(const cal_requirements *required, const json_t
     if (json_is_false(json_object_get(accuracy, "met")))
         return refuse_accuracy(accuracy, err);
     const json_t *scored = accuracy ? accuracy : check;
-    double drop = number_at(scored, "drop"), share = number_at(summary, "integer_share");
+    double drop = number_at(scored, "drop"), share = number_at(summary, "integer_kernel_share");
     double ratio = number_at(summary, "size_bytes") / number_at(summary, "float_size_bytes");
     double speedup = number_at(json_object_get(check, "latency"), "speedup");
     if (drop > required->max_drop)
@@ -44,11 +45,19 @@ cal_status cal_requirements_check(const cal_requirements *required, const json_t
             err, CAL_INVALID, "requirement_not_met",
             "%s drops by %g, and require.max_drop allows %g; the report has the details",
             cal_json_string_at(scored, "metric"), drop, required->max_drop);
-    if (share < required->min_integer_share)
+    double least_db = isnan(required->min_sqnr_db) ? CAL_LEAST_QUALITY_DB : required->min_sqnr_db;
+    if (json_is_object(check) && number_at(check, "quality_db") < least_db)
         return cal_fail(err, CAL_INVALID, "requirement_not_met",
-                        "%g of the multiply-adds are integer, and require.min_integer_share asks "
-                        "for %g; the report says why each float layer is so",
-                        share, required->min_integer_share);
+                        "the quantized model's outputs are only %.1f dB above their error, and "
+                        "require.min_sqnr_db asks for %g; look for a stray sample or unscaled "
+                        "inputs, leave more of the recipe open, or lower that field",
+                        number_at(check, "quality_db"), least_db);
+    if (share < required->min_integer_share)
+        return cal_fail(
+            err, CAL_INVALID, "requirement_not_met",
+            "%g of the multiply-adds run in integers, and require.min_integer_share asks "
+            "for %g; the report says why each other layer does not",
+            share, required->min_integer_share);
     if (ratio > required->max_size_ratio)
         return cal_fail(err, CAL_INVALID, "requirement_not_met",
                         "the file has %.3g of the float one's size, and require.max_size_ratio "

@@ -54,19 +54,17 @@ static double weight_share(const cal_quantized *outcome)
 json_t *cal_shares(const cal_quantized *outcome)
 {
     const cal_plan *plan = outcome->plan;
-    double all = 0, quantized = 0, in_integers = 0;
+    double all = 0, in_integers = 0;
     json_int_t operators = 0, quantized_operators = 0;
     CAL_EACH (layer, plan->network->layers, plan->network->layer_count) {
         double count = layer->kind->multiply_adds(layer, outcome->workload);
         bool first = plan->network->layer_of[layer->op->id] == layer;
         all += count;
-        quantized += cal_plan_quantizes(plan, layer) ? count : 0;
         in_integers += outcome->kernels[layer->id] ? count : 0;
         operators += first;
         quantized_operators += first && cal_plan_quantizes(plan, layer);
     }
-    return json_pack("{s:{s:I, s:I}, s:f, s:f, s:f}", "layers", "quantized", quantized_operators,
-                     "total", operators, "integer_share", all > 0 ? quantized / all : 0,
-                     "integer_kernel_share", all > 0 ? in_integers / all : 0, "weight_share",
-                     weight_share(outcome));
+    return json_pack("{s:{s:I, s:I}, s:f, s:f}", "layers", "quantized", quantized_operators,
+                     "total", operators, "integer_kernel_share", all > 0 ? in_integers / all : 0,
+                     "weight_share", weight_share(outcome));
 }

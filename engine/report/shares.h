@@ -13,7 +13,7 @@ typedef struct {
     size_t size_bytes, float_size_bytes;
 } cal_quantized;
 
-/* {layers: {quantized, total}, integer_share, integer_kernel_share, weight_share} */
+/* {layers: {quantized, total}, integer_kernel_share, weight_share} */
 json_t *cal_shares(const cal_quantized *outcome);
 
 /* Of one sample, in all of the operator's layers. */

@@ -107,12 +107,13 @@ cal_status cal_search_accuracy(cal_search *search, cal_error *err)
     const cal_inputs *inputs = search->builder->inputs;
     const cal_accuracy *asked = &inputs->asked.accuracy;
     CAL_SCOPED(cal_samples) samples = {0};
-    CAL_TRY(cal_replay_load_accuracy(inputs, &samples, err));
+    CAL_TRY(cal_replay_load_accuracy(inputs, search->findings->warnings, &samples, err));
     CAL_OWNED(cal_judge) judge = NULL;
     CAL_TRY(cal_judge_create(inputs->context, inputs->prepared->model, &samples, &asked->metric,
                              &judge, err));
     CAL_SCOPED(cal_verdict) before = {0};
     CAL_TRY(cal_plan_score(inputs->context, judge, search->result.plan, &before, err));
+    CAL_TRY(cal_verdict_check_labels(&before, asked->max_drop, err));
 
     budget self = {search, judge, asked->max_drop, NULL};
     json_decref(search->accuracy);

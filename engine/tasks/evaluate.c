@@ -43,8 +43,10 @@ static void read_request(evaluation *work)
         (cal_metric){.name = cal_json_string_at(input, "metric"),
                      .output = cal_json_string_at(input, "output"),
                      .threshold = json_is_number(threshold) ? json_number_value(threshold) : NAN};
-    work->source = (cal_sample_source){.path = cal_json_string_at(input, "dataset"),
-                                       .options = json_is_object(options) ? options : NULL};
+    work->source =
+        (cal_sample_source){.path = cal_json_string_at(input, "dataset"),
+                            .options = json_is_object(options) ? options : NULL,
+                            .inherited = json_is_true(json_object_get(input, "inherited"))};
     work->data = (cal_samples_request){.sources = &work->source,
                                        .source_count = 1,
                                        .labels = cal_json_string_at(input, "labels"),
@@ -109,6 +111,7 @@ static cal_status score(evaluation *work, json_t **out, cal_error *err)
     json_auto_t *warnings = json_array();
     CAL_TRY(score_as_it_runs(&request, &verdict, warnings, err));
     json_array_extend(warnings, cal_feed_notes(feed));
+    cal_verdict_warn_of_data(&verdict, warnings);
     json_t *result = *out = json_incref(verdict.details);
     json_object_set_new(result, "size_bytes", json_integer((json_int_t)work->candidate.size_bytes));
     json_object_set_new(result, "reference_size_bytes",

@@ -100,6 +100,21 @@ static void print_check(const json_t *check)
     print_latency("decode", decode);
 }
 
+static void print_budget(const json_t *accuracy)
+{
+    if (!json_is_object(accuracy))
+        return;
+    char of_float[48] = "";
+    if (json_is_number(json_object_get(accuracy, "reference_score")))
+        snprintf(of_float, sizeof of_float, "%.4g for float, ",
+                 number_at(accuracy, "reference_score"));
+    cal_print_line(
+        stdout,
+        "  budget   %s on %.0f samples: %s%.4g quantized; it drops by %.3g, and %g is allowed",
+        cal_json_string_at(accuracy, "metric"), number_at(accuracy, "samples"), of_float,
+        number_at(accuracy, "score"), number_at(accuracy, "drop"), number_at(accuracy, "max_drop"));
+}
+
 static void print_frontier(const json_t *points)
 {
     if (json_array_size(points))
@@ -125,6 +140,7 @@ void cal_print_summary(const char *output, const json_t *result)
                    100 * number_at(result, "weight_share"),
                    100 * number_at(result, "integer_kernel_share"));
     print_check(json_object_get(result, "check"));
+    print_budget(json_object_get(result, "accuracy"));
     print_frontier(json_object_get(result, "frontier"));
     cal_print_warnings(json_object_get(result, "warnings"));
 }

@@ -50,38 +50,28 @@ class Graph:
         array = np.asarray(value)
         if array.dtype == np.float64:
             array = array.astype(self.dtype)
-        self.initializers.append(
-            numpy_helper.from_array(array, name or self.fresh("const"))
-        )
+        self.initializers.append(numpy_helper.from_array(array, name or self.fresh("const")))
         return self.initializers[-1].name
 
     def weight(self, *shape, scale=1.0, name=None):
-        return self.const(
-            self.rng.standard_normal(shape) * scale, name or self.fresh("weight")
-        )
+        return self.const(self.rng.standard_normal(shape) * scale, name or self.fresh("weight"))
 
     def op(self, op_type, *inputs, name=None, out=None, **attributes):
         """Inputs that are not names become initializers. `out` may be a list."""
         name = self.fresh(op_type.lower()) if name is None else name
         out = out or f"{name}_out"
-        names = [
-            value if isinstance(value, str) else self.const(value) for value in inputs
-        ]
+        names = [value if isinstance(value, str) else self.const(value) for value in inputs]
         outputs = [out] if isinstance(out, str) else out
         self.nodes.append(helper.make_node(op_type, names, outputs, name, **attributes))
         return out
 
-    def conv(
-        self, x, channels_in, channels_out, kernel=3, group=1, bias=True, **options
-    ):
+    def conv(self, x, channels_in, channels_out, kernel=3, group=1, bias=True, **options):
         fan_in = channels_in // group * kernel**2
         shape = (channels_out, channels_in // group, kernel, kernel)
         inputs = [x, self.weight(*shape, scale=(2 / fan_in) ** 0.5)]
         inputs += [self.weight(channels_out, scale=0.1)] if bias else []
         options.setdefault("pads", [kernel // 2] * 4)
-        return self.op(
-            "Conv", *inputs, group=group, kernel_shape=[kernel] * 2, **options
-        )
+        return self.op("Conv", *inputs, group=group, kernel_shape=[kernel] * 2, **options)
 
     def batch_norm(self, x, channels, **options):
         gain, variance = self.rng.uniform(0.5, 1.5, (2, channels))
@@ -91,9 +81,7 @@ class Graph:
     def dense(self, x, size_in, size_out, **options):
         """A Gemm, as torch exports Linear on two axes."""
         weight = self.weight(size_out, size_in, scale=size_in**-0.5)
-        return self.op(
-            "Gemm", x, weight, self.weight(size_out, scale=0.1), transB=1, **options
-        )
+        return self.op("Gemm", x, weight, self.weight(size_out, scale=0.1), transB=1, **options)
 
     def linear(self, x, size_in, size_out, name=None, out=None):
         """A MatMul and an Add, as torch exports Linear on more axes."""
@@ -123,9 +111,7 @@ class Graph:
             for name, kind in outputs.items()
         ]
         name = self.fresh("graph")
-        return helper.make_graph(
-            self.nodes, name, self.inputs, declared, self.initializers
-        )
+        return helper.make_graph(self.nodes, name, self.inputs, declared, self.initializers)
 
     def model(self, outputs, domains=(), **fields):
         imports = [helper.make_opsetid("", self.opset)]
@@ -143,40 +129,32 @@ def dense_net(seed=0, sizes=(16, 32, 10), batch="N", **options):
     return g.model({g.dense(x, *sizes[-2:], out="logits"): [batch, sizes[-1]]})
 
 
-def conv_net(seed=0, size=16, batch="N", **options):
+def conv_net(seed=0, size=16, batch="N", width=8, **options):
     """`input` [N, 3, 16, 16] to `logits` [N, 10]: BatchNorm, a residual, a pool and a Concat."""
     g = Graph(seed, **options)
     x = g.input("input", [batch, 3, size, size])
-    stem = g.op("Relu", g.batch_norm(g.conv(x, 3, 8, bias=False), 8))
-    inner = g.op("Relu", g.batch_norm(g.conv(stem, 8, 8), 8))
-    joined = g.op("Relu", g.op("Add", g.conv(inner, 8, 8), stem))
+    stem = g.op("Relu", g.batch_norm(g.conv(x, 3, width, bias=False), width))
+    inner = g.op("Relu", g.batch_norm(g.conv(stem, width, width), width))
+    joined = g.op("Relu", g.op("Add", g.conv(inner, width, width), stem))
     pooled = g.op("MaxPool", joined, kernel_shape=[2, 2], strides=[2, 2])
-    branches = [g.op("Relu", g.conv(pooled, 8, 8, kernel)) for kernel in (1, 3)]
-    mixed = g.op("Relu", g.conv(g.op("Concat", *branches, axis=1), 16, 16))
+    branches = [g.op("Relu", g.conv(pooled, width, width, kernel)) for kernel in (1, 3)]
+    mixed = g.op("Relu", g.conv(g.op("Concat", *branches, axis=1), 2 * width, 2 * width))
     features = g.op("Flatten", g.op("GlobalAveragePool", mixed))
-    return g.model({g.dense(features, 16, 10, out="logits"): [batch, 10]})
+    return g.model({g.dense(features, 2 * width, 10, out="logits"): [batch, 10]})
 
 
 def transformer(seed=0, width=32, heads=2, vocabulary=50, **options):
     """int64 `input_ids` and `attention_mask` [N, T] to `hidden` [N, T, 32]: one BERT block."""
     g = Graph(seed, **options)
-    ids, mask = (
-        g.input(name, ["N", "T"], np.int64) for name in ("input_ids", "attention_mask")
-    )
-    x = g.layer_norm(
-        g.op("Gather", g.weight(vocabulary, width, name="embedding"), ids), width
-    )
+    ids, mask = (g.input(name, ["N", "T"], np.int64) for name in ("input_ids", "attention_mask"))
+    x = g.layer_norm(g.op("Gather", g.weight(vocabulary, width, name="embedding"), ids), width)
 
     def split(name, order):
-        parts = g.op(
-            "Reshape", g.linear(x, width, width, name), [0, 0, heads, width // heads]
-        )
+        parts = g.op("Reshape", g.linear(x, width, width, name), [0, 0, heads, width // heads])
         return g.op("Transpose", parts, perm=order)
 
     query, key = split("query", [0, 2, 1, 3]), split("key", [0, 2, 3, 1])
-    scores = g.op(
-        "Div", g.op("MatMul", query, key, name="scores"), (width // heads) ** 0.5
-    )
+    scores = g.op("Div", g.op("MatMul", query, key, name="scores"), (width // heads) ** 0.5)
     kept = g.op(
         "Cast",
         g.op("Reshape", mask, [0, 1, 1, -1]),
@@ -185,9 +163,7 @@ def transformer(seed=0, width=32, heads=2, vocabulary=50, **options):
     penalty = g.op("Mul", g.op("Sub", 1.0, kept), float(np.finfo(g.dtype).min))
     attention = g.op("Softmax", g.op("Add", scores, penalty), axis=3)
     context = g.op("MatMul", attention, split("value", [0, 2, 1, 3]), name="context")
-    merged = g.op(
-        "Reshape", g.op("Transpose", context, perm=[0, 2, 1, 3]), [0, 0, width]
-    )
+    merged = g.op("Reshape", g.op("Transpose", context, perm=[0, 2, 1, 3]), [0, 0, width])
     x = g.layer_norm(g.op("Add", g.linear(merged, width, width, "project"), x), width)
     wide = g.gelu(g.linear(x, width, 2 * width, "expand"))
     hidden = g.op("Add", g.linear(wide, 2 * width, width, "reduce"), x, out="hidden")
@@ -204,15 +180,9 @@ def samples(model, count=32, seed=1, free=8):
         dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         shape = [count] + [dim.dim_value or free for dim in tensor.shape.dim[1:]]
         if "mask" in port.name:
-            values = np.arange(shape[-1]) < rng.integers(
-                2, shape[-1] + 1, [*shape[:-1], 1]
-            )
+            values = np.arange(shape[-1]) < rng.integers(2, shape[-1] + 1, [*shape[:-1], 1])
         else:
-            values = (
-                rng.standard_normal(shape)
-                if dtype.kind == "f"
-                else rng.integers(0, 50, shape)
-            )
+            values = rng.standard_normal(shape) if dtype.kind == "f" else rng.integers(0, 50, shape)
         arrays[port.name] = values.astype(dtype)
     return arrays
 
@@ -257,6 +227,4 @@ def run(model, arrays, fused=True):
 
 def sqnr_db(expected, actual):
     signal = np.asarray(expected, np.float64)
-    return 10 * np.log10(
-        np.sum(signal**2) / max(np.sum((signal - actual) ** 2), 1e-300)
-    )
+    return 10 * np.log10(np.sum(signal**2) / max(np.sum((signal - actual) ** 2), 1e-300))

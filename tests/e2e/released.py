@@ -86,7 +86,7 @@ def assert_statistics_serve(daemon, record):
     calibration = merged(daemon, record.model, record.statistics)
     ranges = daemon.ranges(calibration, **EXACT)["ranges"]
     assert record.answers["ranges"].items() <= ranges.items()
-    assert daemon.quantize(calibration).job["result"]["integer_share"] > 0
+    assert daemon.quantize(calibration).job["result"]["weight_share"] > 0
 
 
 def assert_recipes_stay_static(daemon, record):

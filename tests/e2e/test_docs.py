@@ -17,7 +17,7 @@ import pytest
 from harness import BINARY, PATIENCE_SECONDS, ROOT
 from PIL import Image
 
-MODEL = builders.conv_net(size=32)
+MODEL = builders.conv_net(size=32, width=48)  # wide enough for integer kernels to pay
 
 
 def examples(page):

@@ -31,7 +31,7 @@ def test_a_stored_folder_is_served_and_carried_on(start_daemon, tmp_path, versio
     assert (stored["name"], stored["labels"]) == ("kept", {"team": "ü"})
     model = daemon.download(expected["quantize_job"]).model
     assert hashlib.sha256(model).hexdigest() == expected["model_sha256"]
-    assert daemon.quantize(made).job["result"]["integer_share"] == 1
+    assert daemon.quantize(made).job["result"]["layers"]["quantized"] > 0
 
     merged = daemon.create_calibration(stored["model"])
     daemon.post(f"/v1/calibrations/{merged}/statistics", data=tmp_path / "export").expect(200)

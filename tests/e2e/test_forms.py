@@ -54,7 +54,6 @@ def stored_values(result, dtype):
 def test_one_form_serves_every_layer(wide, form, kernels, least_db):
     result = wide.quantize(form=form)
     assert set(forms(result).values()) == {form}
-    assert result.report["integer_share"] == 1
     assert result.report["integer_kernel_share"] == kernels
     assert result.report["weight_share"] > 0.99
     assert len(result.bytes) < 0.3 * result.report["float_size_bytes"]
@@ -91,7 +90,7 @@ def test_the_runtimes_own_operators_come_only_by_asking(recurrent):
     standard, own = recurrent.quantize(), recurrent.quantize(operators="onnxruntime")
     assert {node.domain for node in standard.nodes.values()} == {""}
     assert forms(standard)["lstm"] == "stored"
-    assert standard.report["integer_share"] == 1
+    assert standard.report["weight_share"] > 0.95
     assert standard.report["integer_kernel_share"] < 0.02
     assert "lstm" in standard.warnings["faster_with_operators"]
     assert "DynamicQuantizeLSTM" in own.types
@@ -102,7 +101,7 @@ def test_the_runtimes_own_operators_come_only_by_asking(recurrent):
 
 def test_a_layer_left_in_float_counts_against_the_shares(recurrent):
     result = recurrent.quantize(keep_float=["lstm"])
-    assert result.report["integer_share"] == pytest.approx(8 / (8 + 4 * (64 + WIDTH)))
+    assert result.report["integer_kernel_share"] <= 8 / (8 + 4 * (64 + WIDTH)) + 1e-6
     assert result.report["weight_share"] < 0.02
     assert "weights_in_float" in result.warnings
 
@@ -126,7 +125,7 @@ def test_a_tied_weight_is_stored_once(tied, recipe, dtype):
 
 def test_a_kernel_that_the_runtime_does_not_give_is_not_counted(wide):
     result = wide.plain(weights="int4")
-    assert (result.report["integer_share"], result.report["integer_kernel_share"]) == (1, 0)
+    assert result.report["integer_kernel_share"] == 0
 
 
 def test_a_file_that_does_not_shrink_says_so(daemon):

@@ -40,7 +40,8 @@ def integrator():
 def test_the_check_runs_each_model_on_its_own_state(daemon):
     steps = np.random.default_rng(0).standard_normal((1200, 16)).astype(np.float32)
     fit = {"carry": {"state": "next"}}
-    _, check, evaluation = check_and_evaluation(daemon, integrator(), {"x": steps}, fit, **PLAIN)
+    recipe = PLAIN | {"require": {"min_sqnr_db": -100}}
+    _, check, evaluation = check_and_evaluation(daemon, integrator(), {"x": steps}, fit, **recipe)
     assert check["samples"] == 1200
     assert check["sqnr_db"] == pytest.approx(evaluation["sqnr_db"], abs=0.01)
     assert check["sqnr_db"] < 25  # one step from the float model's state gives about 40

@@ -95,7 +95,7 @@ def test_collapse_returns_the_guilty_layer_alone(fragile):
 
 @pytest.mark.parametrize("recipe", [{"keep_float": []}, {"method": "minmax"}])
 def test_an_explicit_recipe_is_obeyed_with_a_warning(fragile, recipe):
-    result = fragile.quantize(**recipe)
+    result = fragile.quantize(**recipe, require={"min_sqnr_db": -100})
     assert "guilty" in result.quantized_layers()
     assert "low_sqnr" in result.warnings
 
@@ -141,7 +141,7 @@ def test_a_failed_requirement_keeps_its_report(daemon, fragile, recipe, named):
 def test_a_met_requirement_passes(fragile):
     gates = {"min_integer_share": 0.7, "max_drop": 0.2, "max_size_ratio": 1, "min_speedup": 0.001}
     result = fragile.quantize(form="static", require=gates)
-    assert result.report["integer_share"] == pytest.approx(1 - 32 / (5 * 32 + 10))
+    assert result.report["integer_kernel_share"] == pytest.approx(1 - 32 / (5 * 32 + 10))
 
 
 def test_little_data_and_moving_ranges_are_warned_of(daemon, dense):

@@ -197,7 +197,9 @@ def test_qnn_keeps_to_the_layers_if_the_whole_graph_collapses(daemon):
     calibration = daemon.calibrate(case.build(), case.data(seed=1))
     report = daemon.quantize(calibration, target="qnn").report
     assert report["check"]["sqnr_db"] > 30 and "float_on_npu" in codes(report)
-    report = daemon.quantize(calibration, target="qnn", elementwise="whole_graph").report
+    report = daemon.quantize(
+        calibration, target="qnn", elementwise="whole_graph", require={"min_sqnr_db": -100}
+    ).report
     assert report["recipe"]["elementwise"] == "whole_graph" and "low_sqnr" in codes(report)
 
 

@@ -44,5 +44,5 @@ def test_statistics_recipes_and_the_data_folder_carry_over(daemon, start_daemon,
     calibrations = upgraded.get("/v1/calibrations").json["items"]
     assert len(calibrations) == 2
     for each in calibrations:
-        assert upgraded.quantize(each["id"]).job["result"]["integer_share"] > 0
+        assert upgraded.quantize(each["id"]).job["result"]["weight_share"] > 0
     assert_sound(old.data_dir)

@@ -324,7 +324,7 @@ static cal_status open_dataset(cal_binding *binding, const cal_feed_request *req
     return cal_roles_complete_pasts(binding, err);
 }
 
-static cal_status check_outcome(const cal_binding *binding, cal_error *err)
+static cal_status check_outcome(const cal_binding *binding, bool inherited, cal_error *err)
 {
     if (binding->samples == 0)
         return cal_fail(err, CAL_INVALID, "empty_dataset",
@@ -346,7 +346,7 @@ static cal_status check_outcome(const cal_binding *binding, cal_error *err)
         {options->csv.given && !binding->used.csv, "option_unused", "csv is for CSV and TSV files"},
     };
     CAL_EACH (use, uses, CAL_COUNT(uses))
-        if (use->unused)
+        if (use->unused && !inherited)
             return cal_fail(err, CAL_INVALID, use->code,
                             "%s, and no input gets those from this data set; leave it out",
                             use->purpose);
@@ -357,7 +357,9 @@ cal_status cal_binding_open(const cal_feed_request *request, cal_binding *out, c
 {
     out->arena = cal_arena_create();
     out->kept = json_array();
-    json_array_append_new(out->kept, json_deep_copy(request->options));
+    json_array_append_new(out->kept, request->inherited
+                                         ? cal_fit_options_preparation(request->options)
+                                         : json_deep_copy(request->options));
     out->files = json_pack("{s:i, s:[], s:{}}", "count", 0, "paths", "folders");
     out->limits = request->limits;
     out->outputs = request->outputs;
@@ -371,7 +373,7 @@ cal_status cal_binding_open(const cal_feed_request *request, cal_binding *out, c
         CAL_TRY(add_parts(out, err));
     }
     cal_dataset_note_skipped(out->dataset);
-    return check_outcome(out, err);
+    return check_outcome(out, request->inherited, err);
 }
 
 void cal_binding_clear(cal_binding *binding)

@@ -10,6 +10,9 @@ typedef struct cal_feed cal_feed;
 typedef struct {
     const char *path;      /* the data set as uploaded */
     const json_t *options; /* fit options, or NULL; `dataset` and `max_drift` are not read here */
+    /* The options are another data set's. Those that prepare samples hold where they apply, and
+     * those that choose files and samples are passed over. */
+    bool inherited;
     const cal_port *inputs;
     size_t input_count;
     const cal_port *outputs; /* or NULL; they only help an error to suggest `carry` */

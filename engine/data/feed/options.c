@@ -128,3 +128,13 @@ cal_status cal_fit_options_check(const json_t *options, cal_error *err)
     cal_fit_options parsed;
     return cal_fit_options_parse(options, &parsed, err);
 }
+
+json_t *cal_fit_options_preparation(const json_t *json)
+{
+    json_t *kept = json_object();
+    for (const char *const *key = CAL_NAMES("preprocess", "sound", "text", "columns", "constants",
+                                            "carry", "batch_size");
+         *key; key++)
+        json_object_set_new(kept, *key, json_deep_copy(json_object_get(json, *key)));
+    return kept;
+}

@@ -29,3 +29,6 @@ typedef struct {
 } cal_fit_options;
 
 cal_status cal_fit_options_parse(const json_t *json, cal_fit_options *out, cal_error *err);
+
+/* A new object with only the options that say how any data set's samples become inputs. */
+json_t *cal_fit_options_preparation(const json_t *json);
