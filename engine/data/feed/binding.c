@@ -209,6 +209,7 @@ static void list_file(cal_binding *binding, const char *path)
     json_t *folders = json_object_get(binding->files, "folders");
     if (!path)
         return;
+    json_object_set_new_nocheck(binding->used_files, path, json_true());
     if (json_array_size(paths) < MAX_LISTED_FILES)
         json_array_append_new(paths, cal_json_text(path));
     json_auto_t *folder = cal_json_format("%.*s", (int)(cal_path_base(path) - path), path);
@@ -361,6 +362,7 @@ cal_status cal_binding_open(const cal_feed_request *request, cal_binding *out, c
                                          ? cal_fit_options_preparation(request->options)
                                          : json_deep_copy(request->options));
     out->files = json_pack("{s:i, s:[], s:{}}", "count", 0, "paths", "folders");
+    out->used_files = request->used_files;
     out->limits = request->limits;
     out->outputs = request->outputs;
     out->output_count = request->output_count;

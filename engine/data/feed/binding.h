@@ -64,7 +64,8 @@ typedef struct {
     size_t output_count;
     cal_bound_table *parts;
     size_t part_count, samples;
-    json_t *files; /* what cal_feed_files() gives */
+    json_t *files;      /* what cal_feed_files() gives */
+    json_t *used_files; /* the request's, while it is being opened */
     bool has_carry, has_past, has_arrays;
 
     /* The text decoder's. */

@@ -21,6 +21,9 @@ typedef struct {
     const char *labels;     /* an array to deliver beside the inputs, or NULL */
     const char *scratch;    /* a folder for expanded archives */
     cal_limits limits;
+    /* Or NULL. An object that gets, as a key, the path of every file of an archive that gave
+     * samples or labels. */
+    json_t *used_files;
 } cal_feed_request;
 
 typedef struct {
