@@ -8,7 +8,7 @@ bool cal_habit_merges_add(const cal_recipe *recipe, const cal_layer *layer)
     bool known = shape->rank > 0;
     for (int axis = 0; axis < shape->rank; axis++)
         known &= shape->dims[axis] >= 0;
-    return recipe->target->onnxruntime_cpu && (known || shape->rank == 2);
+    return recipe->target->onnxruntime_cpu && (known || recipe->input_shapes || shape->rank == 2);
 }
 
 bool cal_bias_is_integer(const cal_recipe *recipe, const cal_layer *layer,

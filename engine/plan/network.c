@@ -14,6 +14,20 @@ static const cal_value *first_result(const cal_op *op)
     return op->outputs[0];
 }
 
+/* A weight that is nearly all zeros takes least room if they stay zeros, so nothing may spread
+ * rounding errors or other channels over it. */
+static bool is_pruned(const cal_layer *layer)
+{
+    enum { LEAST_VALUES = 4096, SAMPLED = 256, MOST_NOT_ZERO = SAMPLED / 5 };
+    size_t count = layer->rows * layer->columns, not_zero = 0;
+    if (count < LEAST_VALUES)
+        return false;
+    const float *values = cal_parameter_values(layer->weight);
+    for (size_t i = 0; i < SAMPLED && not_zero <= MOST_NOT_ZERO; i++)
+        not_zero += values[cal_scattered_index(i, count)] != 0;
+    return not_zero <= MOST_NOT_ZERO;
+}
+
 static void add_layers(cal_network *network, const cal_op *op)
 {
     cal_layer found[CAL_MOST_LAYERS];
@@ -32,6 +46,7 @@ static void add_layers(cal_network *network, const cal_op *op)
         count = kinds[nth]->describe(op, found);
         CAL_EACH (layer, found, count) {
             layer->kind = kinds[nth];
+            layer->plain = layer->plain && !is_pruned(layer);
             layer->id = network->layer_count;
             CAL_PUSH(network->layers, network->layer_count, *layer);
         }
@@ -83,7 +98,10 @@ const cal_layer *cal_network_counterpart(const cal_network *network, const cal_l
 {
     const cal_layer *first =
         network->layer_of[cal_network_find_op(network, layer->op->node->name)->id];
-    return first + (layer->id && layer[-1].op == layer->op);
+    size_t nth = 0;
+    while (nth < layer->id && (layer - nth - 1)->op == layer->op)
+        nth++;
+    return first + nth;
 }
 
 size_t cal_network_layer_count(const cal_network *network, const cal_op *op)

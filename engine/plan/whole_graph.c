@@ -72,6 +72,11 @@ static const npu_rule *rule_for(const cal_op *op)
     return NULL;
 }
 
+bool cal_whole_graph_takes(const cal_op *op)
+{
+    return rule_for(op) != NULL;
+}
+
 static cal_range range_of_constant(const cal_initializer *constant)
 {
     cal_tensor view = cal_initializer_view(constant);

@@ -13,6 +13,9 @@ enum { CAL_MASK_VALUE = -10000 };
  */
 bool cal_whole_graph_resolve(cal_recipe *recipe, bool may_choose);
 
+/* Whether the NPU has the operator, which is no layer, in integers. */
+bool cal_whole_graph_takes(const cal_op *op);
+
 /* Adds the other operators to a placement of the layers. `excluded` is by operator. */
 void cal_whole_graph_place(const cal_network *network, const cal_layer_choice *choices,
                            const char *const *excluded, cal_placement *placement);

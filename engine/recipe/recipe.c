@@ -25,7 +25,7 @@ static const char *const recipe_fields[] = {
     "rounding", "fuse", "streamline", "with_quantize", "input_compatible",
     "normalized_pixel_outputs", "fold_quantize", "check", "accuracy", "require", "dataset", "fit",
     "revision", "last_fits", "form", "layers", "operators", "simplify", "size", "tune",
-    "frontier", "rotate", "input_shapes", NULL
+    "frontier", "rotate", "input_shapes", "skip_padding", NULL
     // clang-format on
 };
 
@@ -181,10 +181,6 @@ static void read_interface(const cal_fields *fields, cal_recipe *recipe)
                        "can be false only when activations have stored scales");
 
     recipe->input_shapes = read_input_shapes(fields);
-    if (recipe->input_shapes && recipe->target->onnxruntime_cpu)
-        cal_field_fail(fields, "input_shapes",
-                       "is for the targets qnn, tensorrt and openvino; with fixed sizes, ONNX "
-                       "Runtime's CPU provider would pick other kernels than were checked");
     cal_field_array(fields, "normalized_pixel_outputs", &recipe->pixel_outputs);
     size_t index;
     json_t *output;
@@ -284,7 +280,7 @@ static cal_form implied_form(const cal_recipe *recipe)
 {
     if (recipe->activations.precision == CAL_PRECISION_DYNAMIC)
         return CAL_FORM_DYNAMIC;
-    if (!recipe->fold_quantize || !cal_target_has_form(recipe->target, CAL_FORM_STORED))
+    if (!recipe->fold_quantize || recipe->target->prefers_qdq)
         return CAL_FORM_STATIC;
     if (recipe->activations.precision == CAL_PRECISION_FLOAT)
         return CAL_FORM_AUTO;
@@ -307,6 +303,11 @@ static void read_forms(const cal_fields *fields, cal_recipe *recipe)
         cal_field_fail(fields, "operators", "cannot be onnxruntime for the target %s",
                        target->name);
     recipe->simplify = cal_choice_read(fields, "simplify");
+    recipe->skip_padding = cal_choice_read(fields, "skip_padding");
+    if (recipe->skip_padding == CAL_YES && !target->onnxruntime_cpu)
+        cal_field_fail(fields, "skip_padding",
+                       "can be true only for ONNX Runtime's CPU provider, since it makes sizes "
+                       "depend on the mask's values");
 
     cal_fields layers = cal_fields_enter(fields, "layers", NULL);
     bool any_static = recipe->form <= CAL_FORM_STATIC;

@@ -54,7 +54,7 @@ typedef struct {
     cal_form form; /* auto only if no other field implies one */
     json_t *layers;
     cal_operators operators;
-    cal_choice simplify;
+    cal_choice simplify, skip_padding;
     /* Some activations may get stored scales, which takes statistics or the caller's ranges. */
     bool calibrated;
     cal_mode mode;

@@ -1,8 +1,5 @@
 #include "engine/recipe/targets.h"
 
-/* An accelerator takes integers only through DequantizeLinear. */
-#define ONLY_QDQ (CAL_FORM_BIT(BLOCKED) | CAL_FORM_BIT(STORED) | CAL_FORM_BIT(TABLE))
-
 static const cal_target targets[] = {
     /* Without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, which overflows unless one
      * side gives up a bit. */
@@ -34,18 +31,22 @@ static const cal_target targets[] = {
      .onnxruntime_cpu = true},
     {.name = "openvino",
      .reduce_weights = true,
-     .lacked_forms = ONLY_QDQ,
+     .lacked_forms = CAL_FORM_BIT(BLOCKED),
+     .prefers_qdq = true,
      .prices = &cal_prices_vnni,
      .float_bias = true},
     {.name = "tensorrt",
-     .lacked_forms = ONLY_QDQ | CAL_FORM_BIT(DYNAMIC),
+     .lacked_forms = CAL_FORM_BIT(BLOCKED) | CAL_FORM_BIT(TABLE) | CAL_FORM_BIT(DYNAMIC),
+     .prefers_qdq = true,
+     .only_qdq = true,
      .prices = &cal_prices_vnni,
      .signed_symmetric = true,
      .plain_activations = true,
      .float_bias = true,
      .types = {CAL_I8, CAL_I4, CAL_F8E4M3FN}},
     {.name = "qnn",
-     .lacked_forms = CAL_FORM_BIT(BLOCKED) | CAL_FORM_BIT(STORED) | CAL_FORM_BIT(DYNAMIC),
+     .lacked_forms = CAL_FORM_BIT(BLOCKED) | CAL_FORM_BIT(DYNAMIC),
+     .prefers_qdq = true,
      .prices = &cal_prices_vnni,
      .unsigned_activations = true,
      .per_tensor_dense = true,

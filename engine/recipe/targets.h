@@ -9,6 +9,8 @@ typedef struct {
     const char *name;
     unsigned lacked_forms;     /* a CAL_FORM_BIT() for each form that it cannot run */
     bool chooses_forms;        /* `auto` may; otherwise it means static */
+    bool prefers_qdq;          /* `auto` means static with float activations too */
+    bool only_qdq;             /* it takes a constant of bytes only through DequantizeLinear */
     const cal_prices *prices;  /* of its kernels, or of those most like them */
     bool signed_symmetric;     /* it takes nothing else: every zero point is 0 of a signed type */
     bool unsigned_activations; /* symmetric ones too, around the middle level */

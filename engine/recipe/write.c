@@ -40,6 +40,7 @@ json_t *cal_recipe_json(const cal_recipe *recipe)
                         cal_operators_names[recipe->operators], "simplify",
                         choice_json(recipe->simplify), "layers", recipe->layers));
     json_object_set_new(json, "rotate", choice_json(recipe->rotate));
+    json_object_set_new(json, "skip_padding", choice_json(recipe->skip_padding));
     add_sides(recipe, json);
     json_t *smoothing = isnan(recipe->alpha) ? choice_json(recipe->smooth_quant)
                                              : json_pack("{s:f}", "alpha", recipe->alpha);

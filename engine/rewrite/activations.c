@@ -1,5 +1,5 @@
-/* Puts a QuantizeLinear after each quantized activation, and a DequantizeLinear in each graph that
- * reads it. */
+/* Puts a QuantizeLinear after each quantized activation, and a DequantizeLinear before each of its
+ * readers. OpenCV cannot run a residual block whose Conv and Add share one. */
 #include "engine/plan/habits.h"
 #include "engine/rewrite/qdq.h"
 
@@ -30,8 +30,7 @@ static const char *rename_source(cal_rewriter *self, const cal_value *value)
     return name;
 }
 
-/* Returns the dequantized tensor if it had to be made here, as a graph's output. */
-static const char *quantize(cal_rewriter *self, activation *it, bool at_source)
+static void quantize(cal_rewriter *self, activation *it, bool at_source)
 {
     const cal_recipe *recipe = &self->plan->recipe;
     const cal_value *value = it->value;
@@ -48,15 +47,14 @@ static const char *quantize(cal_rewriter *self, activation *it, bool at_source)
     if (integer_input || integer_output)
         cal_rewriter_retype(self, value->name, scaling.type->dtype);
     if (integer_input)
-        return NULL;
+        return;
 
     const char *source = takes_name ? rename_source(self, value) : value->name;
     if ((it->fenced && value->producer) || cal_habit_fences_source(self->plan, value))
         source = cal_rewriter_fence(self, value->graph, source);
     cal_qdq_add(self, &it->qdq, "QuantizeLinear", source, it->integers);
-    if (!takes_name || integer_output)
-        return NULL;
-    return cal_qdq_add(self, &it->qdq, "DequantizeLinear", it->integers, value->name)->output[0];
+    if (takes_name && !integer_output)
+        cal_qdq_add(self, &it->qdq, "DequantizeLinear", it->integers, value->name);
 }
 
 static const char *dequantize_in(cal_rewriter *self, const activation *it, cal_graph *graph)
@@ -73,19 +71,12 @@ static void rewrite_activation(cal_rewriter *self, const cal_value *value)
     const cal_plan *plan = self->plan;
     activation it = {.value = value, .quantizer = plan->scales->quantizers[value->id]};
     it.fenced = cal_habit_fences_quantizer(&plan->recipe, it.quantizer);
-    const char *dequantized = quantize(self, &it, plan->placement->values[value->id].at_source);
+    quantize(self, &it, plan->placement->values[value->id].at_source);
     self->integers[value->id] = it.integers;
-
-    cal_graph *graph = dequantized && !it.fenced ? value->graph : NULL;
-    CAL_EACH (use, value->uses, value->use_count) {
-        if (!cal_placement_dequantizes(plan->placement, value, use))
-            continue;
-        if (use->op->graph != graph) {
-            graph = use->op->graph;
-            dequantized = dequantize_in(self, &it, graph);
-        }
-        cal_node_set_input(self->model, use->op->node, use->slot, dequantized);
-    }
+    CAL_EACH (use, value->uses, value->use_count)
+        if (cal_placement_dequantizes(plan->placement, value, use))
+            cal_node_set_input(self->model, use->op->node, use->slot,
+                               dequantize_in(self, &it, use->op->graph));
 }
 
 void cal_rewrite_activations(cal_rewriter *self)

@@ -147,19 +147,57 @@ cal_node *cal_weight_scale_levels(cal_rewriter *self, cal_graph *graph, const ca
     return cal_rewriter_apply(self, graph, "Mul", "scaled", CAL_NAMES(values, grid.scales));
 }
 
+/* Adds the scales and zero points that a DequantizeLinear of the layer's weight takes. */
+static cal_qdq open_qdq(cal_rewriter *self, cal_graph *graph, const cal_layer *layer)
+{
+    const cal_weights *weights = weights_of(self, layer);
+    CAL_AUTO cal_qparams *params = cal_weights_laid_out(weights, layer);
+    cal_scaling scaling = {weights->spec.grid.type, params, cal_weights_shape(weights, layer),
+                           cal_weights_axis(weights, layer), weights->spec.group_size};
+    return cal_qdq_open(self, graph, layer->weight->name, &scaling);
+}
+
+static cal_node *expand(cal_rewriter *self, cal_graph *graph, const cal_layer *owner)
+{
+    if (!self->plan->recipe.target->only_qdq)
+        return cal_weight_scale_levels(self, graph, owner, cal_weight_grid(self, owner, false),
+                                       owner->input_channel_axis);
+    cal_qdq qdq = open_qdq(self, graph, owner);
+    return cal_qdq_add(self, &qdq, "DequantizeLinear", cal_weight_levels(self, owner, false),
+                       cal_model_fresh_name(self->model, "%s_dequantized", owner->weight->name));
+}
+
 const char *cal_weight_as_floats(cal_rewriter *self, const cal_layer *layer)
 {
     const cal_layer *owner = owner_of(self, layer);
     const char **views = self->stored[owner->id].floats;
     cal_graph *graph = home_of(self, layer);
     if (!views[0]) {
-        cal_grid_tensors grid = cal_weight_grid(self, owner, false);
-        views[0] =
-            cal_weight_scale_levels(self, graph, owner, grid, owner->input_channel_axis)->output[0];
+        views[0] = expand(self, graph, owner)->output[0];
         if (!cal_shape_equal(&owner->shape, &owner->weight->shape))
             views[0] = cal_rewriter_reshape(self, graph, views[0], &owner->weight->shape);
     }
     return view(self, layer, views, false);
+}
+
+const char *cal_weight_rows_as_floats(cal_rewriter *self, const cal_layer *layer, size_t first,
+                                      size_t end)
+{
+    const cal_weights *weights = weights_of(self, layer);
+    cal_graph *graph = home_of(self, layer);
+    cal_grid_tensors grid = cal_weight_grid(self, layer, false);
+    if (weights->spec.grid.type->bits < 8) /* Slice takes whole bytes */
+        grid.levels = cal_rewriter_cast(self, graph, grid.levels, CAL_I8);
+    const char *starts = cal_graph_add_ints(self->model, graph, &(int64_t){(int64_t)first}, 1);
+    const char *ends = cal_graph_add_ints(self->model, graph, &(int64_t){(int64_t)end}, 1);
+    const char *axes = cal_graph_add_ints(self->model, graph, &(int64_t){layer->row_axis}, 1);
+    const char **tensors[] = {&grid.levels, &grid.scales, &grid.zero_points};
+    CAL_EACH (name, tensors, weights->row_params ? CAL_COUNT(tensors) : 1)
+        if (**name)
+            **name = cal_rewriter_apply(self, graph, "Slice", "rows",
+                                        CAL_NAMES(**name, starts, ends, axes))
+                         ->output[0];
+    return cal_weight_scale_levels(self, graph, layer, grid, layer->input_channel_axis)->output[0];
 }
 
 void cal_rewrite_dequantized_weight(cal_rewriter *self, const cal_layer *layer)
@@ -167,10 +205,7 @@ void cal_rewrite_dequantized_weight(cal_rewriter *self, const cal_layer *layer)
     const cal_weights *weights = weights_of(self, layer);
     const cal_op *op = cal_rewriter_op(self, layer);
     const char *stem = layer->weight->name;
-    CAL_AUTO cal_qparams *params = cal_weights_laid_out(weights, layer);
-    cal_scaling scaling = {weights->spec.grid.type, params, cal_weights_shape(weights, layer),
-                           cal_weights_axis(weights, layer), weights->spec.group_size};
-    cal_qdq qdq = cal_qdq_open(self, op->graph, stem, &scaling);
+    cal_qdq qdq = open_qdq(self, op->graph, layer);
 
     const char *integers = NULL;
     if (self->plan->recipe.fold_quantize) {

@@ -29,5 +29,9 @@ cal_node *cal_weight_scale_levels(cal_rewriter *self, cal_graph *graph, const ca
 /* The rounded weight as floats, in the weight's own shape. */
 const char *cal_weight_as_floats(cal_rewriter *self, const cal_layer *layer);
 
+/* Only the rows from `first` up to `end`, of a matrix whose scales follow the layer's rows. */
+const char *cal_weight_rows_as_floats(cal_rewriter *self, const cal_layer *layer, size_t first,
+                                      size_t end);
+
 /* Puts the weight behind a DequantizeLinear, which becomes the layer's witness. */
 void cal_rewrite_dequantized_weight(cal_rewriter *self, const cal_layer *layer);

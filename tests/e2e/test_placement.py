@@ -32,7 +32,8 @@ def test_default_leaves_the_glue_of_a_transformer_in_float(attention):
 
 def test_one_quantizer_serves_a_fan_out(attention):
     result = attention.plain()
-    assert len({result.nodes[name].input[0] for name in ("query", "key", "value")}) == 1
+    readers = (result.producers[result.nodes[name].input[0]] for name in ("query", "key", "value"))
+    assert len({reader.input[0] for reader in readers}) == 1
 
 
 def test_transformer_mode_quantizes_scores_symmetrically(attention):

@@ -210,7 +210,6 @@ def test_qnn_keeps_to_the_layers_if_the_whole_graph_collapses(daemon):
         ({"input_shapes": {"x": [1, 3]}}, "2 sizes"),
         ({"input_shapes": {"x": [1, 4, 256]}}, "axis 1"),
         ({"input_shapes": {"x": [0, 3, 256]}}, "positive"),
-        ({"input_shapes": {"x": [1, 3, 256]}, "target": "cpu"}, "qnn"),
         ({"elementwise": "whole_graph", "target": "cpu"}, "qnn"),
     ],
 )
@@ -241,3 +240,13 @@ def test_what_qnn_gets_wrong_is_kept_off_it(daemon, operator):
     assert operator not in result.types and "Scan" in result.types
     assert operator in result.warnings["float_on_npu"]
     assert result.sqnr_db(model, samples(model, seed=2)) > 30
+
+
+@pytest.mark.parametrize("form", ["static", "dynamic", "blocked"])
+def test_fixed_sizes_keep_the_integer_kernels(daemon, form):
+    case = Case(daemon, wide_product(), samples(wide_product()))
+    result = case.quantize(form=form, input_shapes={"x": [2, 3, 256]})
+    (output,) = result.model.graph.output
+    assert [size.dim_value for size in output.type.tensor_type.shape.dim] == [2, 3, 8]
+    assert result.report["integer_kernel_share"] == 1
+    assert result.sqnr_db(case.model, samples(case.model, 2, seed=2), fused=True) > 15

@@ -51,3 +51,27 @@ def test_in_and_out(start_daemon, folder):
 
     scored = daemon.evaluate(job=job["id"], dataset=daemon.upload_dataset(data))
     assert scored["sqnr_db"] == pytest.approx(sqnr_db(expected, actual), abs=0.5)
+
+
+def test_a_stored_weight_over_a_gibibyte_comes_in_parts(start_daemon, folder):
+    """Newer runtimes fold no larger constant, and would expand it in every run."""
+    rows, g = 270_000, Graph()
+    g.op("Gemm", g.input("x", ["N", WIDTH]), "weight", g.weight(rows), transB=1, out="y")
+    model = g.model({"y": ["N", rows]})
+    weight = model.graph.initializer.add(name="weight", dims=[rows, WIDTH], data_type=1)
+    weight.data_location = onnx.TensorProto.EXTERNAL
+    weight.external_data.add(key="location", value="weight.bin")
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    block = g.rng.standard_normal((rows // 10, WIDTH), np.float32)
+    with (folder / "weight.bin").open("wb") as stream:
+        for factor in range(1, 11):
+            (factor * block).tofile(stream)
+    with tarfile.open(folder / "upload.tar", "w") as upload:
+        for name in ("model.onnx", "weight.bin"):
+            upload.add(folder / name, name)
+
+    daemon = start_daemon("--data-dir", folder / "data")
+    result = daemon.quantize(daemon.calibrate(folder / "upload.tar"), activations="float").model
+    assert [node.op_type for node in onnx.load_from_string(result).graph.node].count("Gemm") == 3
+    data = {"x": g.rng.standard_normal((2, WIDTH), np.float32)}
+    assert sqnr_db(run(folder / "model.onnx", data)["y"], run(result, data)["y"]) > 35

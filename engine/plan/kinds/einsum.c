@@ -13,8 +13,9 @@ static size_t describe(const cal_op *op, cal_layer *layer)
         return 0;
     size_t slot = cal_is_parameter(op->inputs[1]);
     layer->input = op->inputs[!slot];
-    if (cal_is_parameter(op->inputs[slot]) && op->inputs[slot]->shape.rank >= 2)
-        cal_layer_set_rows(layer, slot);
+    const cal_value *weight = op->inputs[slot];
+    if (cal_is_parameter(weight) && weight->shape.rank >= 2)
+        cal_layer_set_rows(layer, slot, (size_t)weight->shape.dims[weight->shape.rank - 1]);
     else
         layer->obstacle = "it is an Einsum with no weight";
     return 1;

@@ -1,5 +1,6 @@
 #include "engine/plan/kinds/kinds.h"
 
+#include "engine/base/random.h"
 #include "engine/graph/edit.h"
 
 #include <math.h>
@@ -20,12 +21,17 @@ void cal_layer_set_weight(cal_layer *layer, size_t slot, cal_shape shape, int ro
     layer->columns = cal_shape_count(&shape) / layer->rows;
 }
 
-void cal_layer_set_rows(cal_layer *layer, size_t slot)
+size_t cal_scattered_index(size_t nth, size_t count)
+{
+    uint64_t seed = nth;
+    return cal_random_next(&seed) % count;
+}
+
+void cal_layer_set_rows(cal_layer *layer, size_t slot, size_t columns)
 {
     cal_tensor weight = cal_initializer_view(layer->op->inputs[slot]->constant);
-    int64_t columns = weight.shape.dims[weight.shape.rank - 1];
-    int64_t rows = (int64_t)cal_shape_count(&weight.shape) / columns;
-    cal_layer_set_weight(layer, slot, (cal_shape){2, {rows, columns}}, 0);
+    size_t rows = cal_shape_count(&weight.shape) / columns;
+    cal_layer_set_weight(layer, slot, (cal_shape){2, {(int64_t)rows, (int64_t)columns}}, 0);
     if (!cal_tensors_are_finite(&(cal_tensors){&weight, 1}))
         layer->obstacle = "its weight holds NaN or infinity";
 }

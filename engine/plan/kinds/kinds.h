@@ -6,7 +6,7 @@
 #include "engine/price/tables.h"
 #include "engine/price/workload.h"
 
-/* The first kind that describes an operator has it. Each row has a file in this folder. */
+/* The first kind that describes an operator has it. Each is defined in this folder. */
 #define CAL_KINDS(ROW)                                                                             \
     ROW(convolution)                                                                               \
     ROW(transposed_convolution)                                                                    \
@@ -15,9 +15,10 @@
     ROW(recurrent)                                                                                 \
     ROW(attention)                                                                                 \
     ROW(einsum)                                                                                    \
+    ROW(weight)                                                                                    \
     ROW(constant)
 
-enum { CAL_MOST_LAYERS = 2 }; /* of one operator */
+enum { CAL_MOST_LAYERS = 8 }; /* of one operator */
 
 typedef struct cal_kind {
     const char *name;
@@ -41,9 +42,12 @@ bool cal_node_is_microsoft(const cal_node *node, const char *op_type);
 /* Gives the layer the constant at `slot` as its weight, with a row for each index of `row_axis`. */
 void cal_layer_set_weight(cal_layer *layer, size_t slot, cal_shape shape, int row_axis);
 
-/* The same for a constant whose last axis holds the columns, and all others the rows. A value that
- * is not finite is an obstacle. */
-void cal_layer_set_rows(cal_layer *layer, size_t slot);
+/* The same for a constant whose last axes hold this many columns, and all others the rows. A value
+ * that is not finite is an obstacle. */
+void cal_layer_set_rows(cal_layer *layer, size_t slot, size_t columns);
+
+/* The nth of a fixed series of indices that spread over `count` values and follow no axis. */
+size_t cal_scattered_index(size_t nth, size_t count);
 
 /* Finds the bias of a layer whose output channels are known: its third input. */
 void cal_layer_find_bias(cal_layer *layer);

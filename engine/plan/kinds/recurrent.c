@@ -10,7 +10,7 @@ static size_t describe(const cal_op *op, cal_layer *layers)
         const cal_value *weight = cal_op_input(op, nth + 1);
         layers[nth].weight_slot = nth + 1;
         if (cal_is_parameter(weight) && weight->shape.rank == 3)
-            cal_layer_set_rows(&layers[nth], nth + 1);
+            cal_layer_set_rows(&layers[nth], nth + 1, (size_t)weight->shape.dims[2]);
         else
             layers[nth].obstacle = "its weight is not a float32 constant";
     }

@@ -13,7 +13,7 @@ static size_t describe(const cal_op *op, cal_layer *layer)
         cal_shape_count(&table->shape) < LEAST_VALUES)
         return 0;
     layer->input = NULL;
-    cal_layer_set_rows(layer, 0);
+    cal_layer_set_rows(layer, 0, (size_t)table->shape.dims[1]);
     return 1;
 }
 
