@@ -46,7 +46,9 @@ const latency = (name, timing) => ({
 // `best` marks the result that leads a row. `float` gives the original's figure.
 const FIGURES = [
   metric("Top-1 agreement", ["top1"], percent),
-  metric("Detection agreement", ["threshold_agreement"], percent),
+  metric("Detection agreement", ["threshold_agreement", "row_agreement"], percent),
+  metric("Order agreement", ["rank_agreement"], percent),
+  metric("Transcript agreement", ["transcript_agreement"], percent),
   metric("Embedding cosine", ["cosine", "pooled_cosine"], (value) => value.toFixed(5)),
   metric("Spectral SQNR", ["spectral"], decibels),
   metric("KL divergence", ["kl"], short, Math.min),

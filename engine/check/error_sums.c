@@ -4,6 +4,7 @@
 #include "engine/check/classes.h"
 #include "engine/check/figures.h"
 #include "engine/check/sound.h"
+#include "engine/check/transcripts.h"
 #include "engine/replay/decoder.h"
 
 #include <math.h>
@@ -34,6 +35,14 @@ void cal_error_sums_merge(cal_error_sums *into, const cal_error_sums *other)
     cal_channel_sums_merge(&into->channels, &other->channels);
     into->largest_error = fmax(into->largest_error, other->largest_error);
     into->values += other->values;
+    cal_ranks_add(&into->ranks, other->ranks.items, other->ranks.count);
+}
+
+void cal_error_sums_free(cal_error_sums *sums, size_t count)
+{
+    CAL_EACH (each, sums, count)
+        free(each->ranks.items);
+    free(sums);
 }
 
 /* Where the reference itself is not finite there is nothing to compare. */
@@ -241,6 +250,10 @@ cal_status cal_error_sums_add(cal_error_sums *sums, const cal_comparison *pair, 
         if (pair->kind == CAL_OUTPUT_LOGITS)
             cal_next_token_sums_add(&sums->next_tokens, values, classes.size,
                                     data.tokens ? data.tokens + row * tokens : NULL);
+        if (pair->ranks)
+            cal_ranks_add(&sums->ranks, &(struct cal_rank){*values.expected, *values.actual}, 1);
+        if (pair->transcripts)
+            cal_transcript_add(&sums->figures[CAL_SAME_LETTERS], values, classes.size, pair->blank);
         if (pair->classes)
             CAL_TRY(cal_add_classes(sums, pair, values, classes, row, real, err));
         else

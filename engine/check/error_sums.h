@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/check/parts.h"
+#include "engine/check/ranks.h"
 #include "engine/check/tokens.h"
 #include "engine/replay/masks.h"
 
@@ -31,6 +32,8 @@ typedef enum {
     CAL_SAME_SIDE,      /* entries past the threshold in both, over those past it in either */
     CAL_REFERENCE_HITS, /* entries past the threshold, for each sample */
     CAL_CANDIDATE_HITS,
+    CAL_SAME_ROWS,    /* see rows.h */
+    CAL_SAME_LETTERS, /* see transcripts.h */
     CAL_FIGURE_COUNT,
 } cal_figure;
 
@@ -38,6 +41,7 @@ typedef struct {
     cal_ratio figures[CAL_FIGURE_COUNT];
     cal_next_token_sums next_tokens;
     cal_channel_sums channels;
+    cal_ranks ranks;
     double largest_error;
     size_t values; /* that were compared */
 } cal_error_sums;
@@ -48,8 +52,12 @@ typedef struct {
     cal_output_kind kind;
     bool classes;     /* compare the highest classes */
     bool labelled;    /* and score them against the batch's labels */
+    bool ranks;       /* keep each sample's one score */
+    bool transcripts; /* compare what a reader with this blank writes */
+    size_t blank;
     double threshold; /* NAN for none */
 } cal_comparison;
 
 cal_status cal_error_sums_add(cal_error_sums *sums, const cal_comparison *pair, cal_error *err);
 void cal_error_sums_merge(cal_error_sums *into, const cal_error_sums *other);
+void cal_error_sums_free(cal_error_sums *sums, size_t count); /* a whole array */

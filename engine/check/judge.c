@@ -156,11 +156,11 @@ static cal_status choose_spec(cal_judge *judge, const cal_model *model, const ca
     const stretch *first = judge->whole;
     const cal_tensors *kept = kept_outputs(first, 0);
     if (kept->count)
-        return cal_metric_spec_choose(metric, first->first, kept, &judge->spec, err);
+        return cal_metric_spec_choose(metric, model, first->first, kept, &judge->spec, err);
     CAL_SCOPED(cal_tensors) outputs = {0};
     CAL_TRY(load_reference(judge, model, err));
     CAL_TRY(cal_session_run(judge->reference, &first->first->inputs, NULL, &outputs, err));
-    CAL_TRY(cal_metric_spec_choose(metric, first->first, &outputs, &judge->spec, err));
+    CAL_TRY(cal_metric_spec_choose(metric, model, first->first, &outputs, &judge->spec, err));
     return first->sequence ? CAL_OK
                            : keep_judged(&judge->spec, &outputs, judge->samples.batches, err);
 }

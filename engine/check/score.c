@@ -64,20 +64,23 @@ cal_status cal_score_add(cal_score *score, int threads, size_t count, cal_score_
         score->sums = cal_alloc(outputs, sizeof *score->sums);
     while (score->items < end) {
         size_t size = CAL_MIN((size_t)threads * ITEMS_PER_THREAD, end - score->items);
-        CAL_AUTO cal_error_sums *sums = cal_try_alloc(size * outputs, sizeof *sums, err);
+        cal_error_sums *sums = cal_try_alloc(size * outputs, sizeof *sums, err);
         if (!sums)
             return CAL_NO_MEMORY;
-        CAL_TRY(cal_parallel_for(threads, size, compare_item, &(window){score, compare, user, sums},
-                                 err));
-        for (size_t place = 0; place < size; place++)
+        cal_status status = cal_parallel_for(threads, size, compare_item,
+                                             &(window){score, compare, user, sums}, err);
+        for (size_t place = 0; place < size && status == CAL_OK; place++)
             add_item(score, sums + place * outputs);
+        cal_error_sums_free(sums, size * outputs);
+        CAL_TRY(status);
     }
     return CAL_OK;
 }
 
 void cal_score_clear(cal_score *score)
 {
-    free(score->sums);
+    if (score->sums)
+        cal_error_sums_free(score->sums, score->spec->output_count);
     free(score->noises);
     *score = (cal_score){0};
 }
@@ -179,6 +182,14 @@ static metric_value measure(const cal_metric_spec *spec, cal_output_kind kind,
             &figures[figures[CAL_POOLED_COSINE].samples ? CAL_POOLED_COSINE : CAL_COSINE]);
     case CAL_METRIC_THRESHOLD_AGREEMENT:
         return agreement(&figures[CAL_SAME_SIDE]);
+    case CAL_METRIC_ROW_AGREEMENT:
+        return agreement(&figures[CAL_SAME_ROWS]);
+    case CAL_METRIC_TRANSCRIPT_AGREEMENT:
+        return agreement(&figures[CAL_SAME_LETTERS]);
+    case CAL_METRIC_RANK_AGREEMENT: {
+        cal_ratio pairs = cal_ranks_agreement(&sums->ranks);
+        return agreement(&pairs);
+    }
     case CAL_METRIC_KL: {
         double kl = cal_ratio_value(&next->divergence, 0);
         double error = cal_ratio_error(&next->divergence);

@@ -81,8 +81,9 @@ cal_status cal_score_stream(const cal_stream_request *request, cal_verdict *out,
     CAL_TRY(
         cal_session_create(context, request->candidate, &options, &work.sessions[CANDIDATE], err));
     CAL_TRY(run_both(&work, 0, &work.last, err));
-    CAL_TRY(cal_metric_spec_choose(request->metric, &work.last.batches[REFERENCE],
-                                   &work.last.outputs[REFERENCE], &work.spec, err));
+    CAL_TRY(cal_metric_spec_choose(request->metric, request->reference,
+                                   &work.last.batches[REFERENCE], &work.last.outputs[REFERENCE],
+                                   &work.spec, err));
 
     int threads = cal_feed_has_carry(feed) ? 1 : context->threads;
     CAL_SCOPED(cal_score) score = {.spec = &work.spec};

@@ -3,5 +3,5 @@
 #include <stddef.h>
 
 const char *const cal_metric_names[] = {
-    "top1", "sqnr",       "cosine", "pooled_cosine", "threshold_agreement", "spectral",
-    "kl",   "perplexity", NULL};
+    "top1", "sqnr",       "cosine",        "pooled_cosine",  "threshold_agreement",  "spectral",
+    "kl",   "perplexity", "row_agreement", "rank_agreement", "transcript_agreement", NULL};

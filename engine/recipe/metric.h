@@ -10,6 +10,9 @@ enum {
     CAL_METRIC_SPECTRAL,
     CAL_METRIC_KL,
     CAL_METRIC_PERPLEXITY,
+    CAL_METRIC_ROW_AGREEMENT,
+    CAL_METRIC_RANK_AGREEMENT,
+    CAL_METRIC_TRANSCRIPT_AGREEMENT,
 };
 extern const char *const cal_metric_names[]; /* in that order, and then NULL */
 
