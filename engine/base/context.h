@@ -13,8 +13,7 @@ typedef struct {
     cal_limits limits;
     bool large_samples;
     const struct cal_provider *provider; /* where models run; see engine/runtime/provider.h */
-    /* The task's model as it was uploaded, for the tokenizer.json beside it. Both may be NULL. */
-    const char *model_path, *model_file_name;
+    struct cal_model_files *model_files; /* such as its tokenizer.json; may be NULL */
     /* May be NULL. Called from any thread, but never from two at once. */
     void (*on_progress)(void *user, const char *stage, size_t done, size_t total);
     void *user;

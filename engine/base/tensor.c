@@ -215,14 +215,26 @@ void cal_tensors_clear(cal_tensors *list)
     *list = (cal_tensors){0};
 }
 
-bool cal_tensors_are_finite(const cal_tensors *list)
+static bool are_finite(const cal_tensors *list, bool except_masks)
 {
     CAL_EACH (tensor, list->items, list->count) {
         size_t count = cal_dtype_is_float(tensor->dtype) ? cal_shape_count(&tensor->shape) : 0;
-        const float *floats = tensor->dtype == CAL_F32 ? tensor->data : NULL;
+        const float *floats = tensor->data;
+        bool is_mask = except_masks && strcasestr(tensor->name, "mask");
         for (size_t i = 0; i < count; i++)
-            if (!isfinite(floats ? floats[i] : cal_tensor_at(tensor, i)))
+            if (!isfinite(tensor->dtype == CAL_F32 ? floats[i] : cal_tensor_at(tensor, i)) &&
+                !(is_mask && cal_tensor_at(tensor, i) < 0))
                 return false;
     }
     return true;
+}
+
+bool cal_tensors_are_finite(const cal_tensors *list)
+{
+    return are_finite(list, false);
+}
+
+bool cal_inputs_are_finite(const cal_tensors *inputs)
+{
+    return are_finite(inputs, true);
 }

@@ -87,3 +87,6 @@ void cal_tensors_clear(cal_tensors *list);
 
 /* Whether no element of any tensor is NaN or infinite. */
 bool cal_tensors_are_finite(const cal_tensors *list);
+
+/* The same for a model's inputs, of which an additive mask hides tokens with minus infinity. */
+bool cal_inputs_are_finite(const cal_tensors *inputs);

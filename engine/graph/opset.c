@@ -4,6 +4,7 @@
 
 #include "engine/graph/edit.h"
 #include "engine/graph/index.h"
+#include "engine/graph/pools.h"
 
 #include <float.h>
 
@@ -14,6 +15,7 @@ typedef struct {
     cal_graph *graph;
     cal_node *node;
     const cal_op *op; /* as it was before any adapter ran */
+    int opset;        /* that the model is raised to */
     cal_error *err;
 } site;
 
@@ -110,6 +112,28 @@ static cal_status batch_norm_9(const site *at)
     return CAL_OK;
 }
 
+static cal_status mean_variance_9(const site *at)
+{
+    bool across = cal_attr_int(at->node, "across_channels", 0);
+    const int64_t *axes = across ? (int64_t[]){0, 1, 2, 3} : (int64_t[]){0, 2, 3};
+    size_t count = across ? 4 : 3;
+    bool divides = cal_attr_int(at->node, "normalize_variance", 1);
+    at->node->n_attribute = 0;
+    if (divides) {
+        cal_attr_set_ints(at->model, at->node, "axes", axes, count);
+        return CAL_OK;
+    }
+    /* Opset 18 changed the reductions, and this node is past their adapter. */
+    cal_node *mean = add_node(at, "ReduceMean", CAL_NAMES(at->node->input[0]));
+    if (at->opset < 18)
+        cal_attr_set_ints(at->model, mean, "axes", axes, count);
+    else
+        cal_node_set_input(at->model, mean, 1, integers(at, "axes", axes, count));
+    at->node->op_type = "Sub";
+    set_input(at, 1, mean->output[0]);
+    return CAL_OK;
+}
+
 static cal_status scan_9(const site *at)
 {
     return refuse(at, "later versions have no batch axis");
@@ -143,6 +167,66 @@ static cal_status image_scaler_10(const site *at)
     const char *product = apply(at, "Mul", CAL_NAMES(at->node->input[0], gain));
     cal_shape shape = {3, {(int64_t)bias->n_floats, 1, 1}};
     become_add(at, product, constant(at, "bias", CAL_F32, shape, bias->floats));
+    return CAL_OK;
+}
+
+static cal_status scale_10(const site *at)
+{
+    at->node->op_type = "Mul";
+    float_to_input(at, "scale", 1, 1);
+    return CAL_OK;
+}
+
+/* alpha * function(beta * x) */
+static cal_status become_scaled(const site *at, const char *function)
+{
+    const char *beta = scalar(at, "beta", cal_attr_float(at->node, "beta", 1));
+    const char *argument = apply(at, "Mul", CAL_NAMES(at->node->input[0], beta));
+    cal_attr_remove(at->node, "beta");
+    at->node->op_type = "Mul";
+    set_input(at, 0, apply(at, function, CAL_NAMES(argument)));
+    float_to_input(at, "alpha", 1, 1);
+    return CAL_OK;
+}
+
+static cal_status scaled_tanh_10(const site *at)
+{
+    return become_scaled(at, "Tanh");
+}
+
+static cal_status parametric_softplus_10(const site *at)
+{
+    return become_scaled(at, "Softplus");
+}
+
+/* The border is left, top, right and bottom. A `scale` of height and width replaces the last two.
+ */
+static cal_status crop_10(const site *at)
+{
+    const Onnx__AttributeProto *border = cal_attr(at->node, "border");
+    const Onnx__AttributeProto *size = cal_attr(at->node, "scale");
+    if (!border || border->n_ints != 4)
+        return refuse(at, "it has no border of four sides");
+    int64_t starts[2], ends[2];
+    for (size_t axis = 0; axis < 2; axis++) {
+        starts[axis] = border->ints[1 - axis];
+        int64_t cut = border->ints[3 - axis];
+        if (size && size->n_ints == 2)
+            (void)__builtin_add_overflow(starts[axis], size->ints[axis], &ends[axis]);
+        else
+            ends[axis] = cut > 0 ? -cut : INT64_MAX;
+    }
+    at->node->op_type = "Slice";
+    at->node->n_attribute = 0;
+    set_input(at, 1, integers(at, "starts", starts, 2));
+    set_input(at, 2, integers(at, "ends", ends, 2));
+    set_input(at, 3, integers(at, "axes", (int64_t[]){2, 3}, 2));
+    return CAL_OK;
+}
+
+static cal_status dynamic_slice_10(const site *at)
+{
+    at->node->op_type = "Slice";
     return CAL_OK;
 }
 
@@ -255,6 +339,25 @@ static cal_status mean_variance_13(const site *at)
     return CAL_OK;
 }
 
+/* The coordinates tf_half_pixel_for_nn are gone. Those of half_pixel are half a pixel less, which
+ * another rounding makes up for. */
+static cal_status resize_13(const site *at)
+{
+    static const char coordinates[] = "coordinate_transformation_mode", rounding[] = "nearest_mode";
+    cal_node *node = at->node;
+    if (!cal_attr_is_text(node, coordinates, "tf_half_pixel_for_nn"))
+        return CAL_OK;
+    bool nearest = !cal_attr(node, "mode") || cal_attr_is_text(node, "mode", "nearest");
+    bool floors = cal_attr_is_text(node, rounding, "floor");
+    bool rounds =
+        !cal_attr(node, rounding) || cal_attr_is_text(node, rounding, "round_prefer_floor");
+    if (!nearest || !(floors || rounds))
+        return refuse(at, "later versions have nothing like tf_half_pixel_for_nn in this mode");
+    cal_attr_set_text(at->model, node, coordinates, "half_pixel");
+    cal_attr_set_text(at->model, node, rounding, floors ? "round_prefer_ceil" : "ceil");
+    return CAL_OK;
+}
+
 static cal_status axes_to_input(const site *at)
 {
     integers_to_input(at, "axes", 1);
@@ -288,6 +391,13 @@ static cal_status split_18(const site *at)
         at->node->n_input = 1;
         cal_attr_set_int(at->model, at->node, "num_outputs", (int64_t)at->node->n_output);
     }
+    return CAL_OK;
+}
+
+static cal_status average_pool_19(const site *at)
+{
+    if (cal_pool_pads_unevenly(at->node))
+        cal_pool_count_no_padding(at->model, at->graph, at->node, at->opset);
     return CAL_OK;
 }
 
@@ -334,10 +444,16 @@ static const struct {
     cal_status (*adapt)(const site *at);
 } adapters[] = {
     {9, "BatchNormalization", batch_norm_9},
+    {9, "MeanVarianceNormalization", mean_variance_9},
     {9, "Scan", scan_9},
     {9, "Upsample", upsample_9},
     {10, "Affine", affine_10},
+    {10, "Crop", crop_10},
+    {10, "DynamicSlice", dynamic_slice_10},
     {10, "ImageScaler", image_scaler_10},
+    {10, "ParametricSoftplus", parametric_softplus_10},
+    {10, "Scale", scale_10},
+    {10, "ScaledTanh", scaled_tanh_10},
     {10, "Slice", slice_10},
     {10, "TopK", top_k_10},
     {11, "Clip", clip_11},
@@ -351,6 +467,7 @@ static const struct {
     {13, "Softmax", softmax_13},
     {13, "MeanVarianceNormalization", mean_variance_13},
     {13, "ReduceSum", axes_to_input},
+    {13, "Resize", resize_13},
     {13, "Squeeze", axes_to_input},
     {13, "Unsqueeze", axes_to_input},
     {13, "Split", split_13},
@@ -366,6 +483,7 @@ static const struct {
     {18, "ReduceProd", axes_to_input},
     {18, "ReduceSumSquare", axes_to_input},
     {18, "Split", split_18},
+    {19, "AveragePool", average_pool_19},
     {20, "DFT", dft_20},
     {20, "GridSample", grid_sample_20},
     {21, "GroupNormalization", group_norm_21},
@@ -416,7 +534,7 @@ cal_status cal_opset_raise(cal_model *model, int opset, cal_error *err)
         CAL_EACH (adapter, adapters, CAL_COUNT(adapters))
             if (adapter->version > from && adapter->version <= opset && op->node->n_input &&
                 op->node->n_output && cal_node_is(op->node, adapter->op_type))
-                CAL_TRY(adapter->adapt(&(site){model, op->graph, op->node, op, err}));
+                CAL_TRY(adapter->adapt(&(site){model, op->graph, op->node, op, opset, err}));
     CAL_EACH (import, model->proto->opset_import, model->proto->n_opset_import)
         if (cal_domain_is_default((*import)->domain)) {
             (*import)->domain = "";

@@ -35,32 +35,19 @@ static bool ranks_values(const cal_node *node)
     return cal_node_is_any(node, CAL_NAMES("TopK", "NonMaxSuppression"));
 }
 
-/* For logits and caches, which are [samples, ..., tokens, features]. */
-static bool is_padding(const cal_tensor *tensor, size_t index, const cal_tensor *mask)
+/* Non-finite values become a mark that equals itself. */
+static double marked_at(const cal_tensor *tensor, size_t index)
 {
-    const cal_shape *shape = &tensor->shape;
-    if (!mask || shape->rank < 3 || shape->dims[0] != mask->shape.dims[0] ||
-        shape->dims[shape->rank - 2] != mask->shape.dims[1])
-        return false;
-    size_t tokens = (size_t)mask->shape.dims[1], features = (size_t)shape->dims[shape->rank - 1];
-    size_t sample = index / (cal_shape_count(shape) / (size_t)shape->dims[0]);
-    return cal_tensor_at(mask, sample * tokens + index / features % tokens) == 0;
-}
-
-/* Non-finite values become a mark that equals itself. Padding becomes zero, because the runtime's
- * GroupQueryAttention fills it from memory that it never wrote. */
-static double marked_at(const cal_tensor *tensor, size_t index, const cal_tensor *mask)
-{
-    double value = is_padding(tensor, index, mask) ? 0 : cal_tensor_at(tensor, index);
+    double value = cal_tensor_at(tensor, index);
     return isfinite(value) ? value : INFINITY;
 }
 
-static double *sorted_values(const cal_tensor *tensor, const cal_tensor *mask, cal_error *err)
+static double *sorted_values(const cal_tensor *tensor, cal_error *err)
 {
     size_t count = cal_shape_count(&tensor->shape);
     double *values = cal_try_alloc(count + 1, sizeof *values, err);
     for (size_t i = 0; values && i < count; i++)
-        values[i] = marked_at(tensor, i, mask);
+        values[i] = marked_at(tensor, i);
     if (values)
         cal_sort(values, count);
     return values;
@@ -81,20 +68,19 @@ static cal_status compare(const cal_reference *reference, const cal_tensor *expe
 {
     tolerance allowed = reference->uses_half ? HALF : SINGLE;
     bool ranked = reference->ranks_values;
-    const cal_tensor *mask = reference->mask.count ? reference->mask.items : NULL;
     if (!actual || actual->dtype != expected->dtype)
         return mismatch(expected->name, "has another type", err);
     if (!cal_shape_equal(&expected->shape, &actual->shape))
         return ranked ? CAL_OK : mismatch(expected->name, "has another shape", err);
-    CAL_AUTO double *first = ranked ? sorted_values(expected, mask, err) : NULL;
-    CAL_AUTO double *second = ranked ? sorted_values(actual, mask, err) : NULL;
+    CAL_AUTO double *first = ranked ? sorted_values(expected, err) : NULL;
+    CAL_AUTO double *second = ranked ? sorted_values(actual, err) : NULL;
     if (ranked && (!first || !second))
         return CAL_NO_MEMORY;
     size_t count = cal_shape_count(&expected->shape), unequal = 0;
     double signal = 0, noise = 0;
     for (size_t i = 0; i < count; i++) {
-        double a = ranked ? first[i] : marked_at(expected, i, mask);
-        double b = ranked ? second[i] : marked_at(actual, i, mask);
+        double a = ranked ? first[i] : marked_at(expected, i);
+        double b = ranked ? second[i] : marked_at(actual, i);
         unequal += a != b;
         if (isfinite(a)) {
             signal += a * a;
@@ -118,11 +104,10 @@ cal_status cal_session_of_upload(const cal_context *context, const cal_model *or
 }
 
 cal_status cal_reference_run(const cal_context *context, const json_t *upload,
-                             const cal_tensors *inputs, const cal_tensor *mask, cal_reference *out,
-                             cal_error *err)
+                             const cal_tensors *inputs, cal_reference *out, cal_error *err)
 {
     /* Whether NaN survives a Relu or a Max depends on the kernel. */
-    if (!cal_tensors_are_finite(inputs))
+    if (!cal_inputs_are_finite(inputs))
         return CAL_OK;
     CAL_SCOPED(cal_upload) original = {0};
     CAL_TRY(cal_upload_open(upload, context->scratch, &context->limits, &original, err));
@@ -132,15 +117,12 @@ cal_status cal_reference_run(const cal_context *context, const json_t *upload,
     CAL_TRY(cal_session_of_upload(context, original.model, &session, err));
     out->uses_half = cal_uses_float16(original.model);
     out->ranks_values = has_node(original.model, ranks_values);
-    if (mask)
-        CAL_TRY(cal_tensors_add_copy(&out->mask, mask, err));
     return cal_session_run(session, inputs, NULL, &out->outputs, err);
 }
 
 void cal_reference_clear(cal_reference *reference)
 {
     cal_tensors_clear(&reference->outputs);
-    cal_tensors_clear(&reference->mask);
 }
 
 cal_status cal_reference_check(const cal_reference *reference, const cal_tensors *prepared_outputs,

@@ -7,7 +7,6 @@
 /* What the original model gave for one batch. Zero has nothing to compare. */
 typedef struct {
     cal_tensors outputs;
-    cal_tensors mask; /* one tensor, or none */
     bool uses_half, ranks_values;
 } cal_reference;
 
@@ -16,11 +15,9 @@ cal_status cal_session_of_upload(const cal_context *context, const cal_model *or
                                  cal_session **out, cal_error *err);
 
 /* Runs the original, which is loaded and freed within the call. `upload` is the object of that name
- * in docs/workers.md. `mask`, which may be NULL, is 0 for the tokens that are not to be compared.
- * Leaves *out empty for a model with random operators. */
+ * in docs/workers.md. Leaves *out empty for a model with random operators. */
 cal_status cal_reference_run(const cal_context *context, const json_t *upload,
-                             const cal_tensors *inputs, const cal_tensor *mask, cal_reference *out,
-                             cal_error *err);
+                             const cal_tensors *inputs, cal_reference *out, cal_error *err);
 void cal_reference_clear(cal_reference *reference);
 
 /* Fails with preparation_mismatch unless the prepared model gave the same for that batch. */

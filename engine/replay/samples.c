@@ -80,14 +80,17 @@ cal_status cal_samples_open_feed(const cal_context *context, const cal_model *mo
                                  const cal_sample_source *source, const char *labels,
                                  cal_feed **out, cal_error *err)
 {
-    size_t count = 0;
+    size_t count = 0, output_count = 0;
     CAL_AUTO cal_port *inputs = cal_model_inputs(model, &count);
+    CAL_AUTO cal_port *outputs = cal_model_outputs(model, &output_count);
     cal_feed_request wanted = {.path = source->path,
                                .options = source->options,
                                .inherited = source->inherited,
                                .inputs = inputs,
                                .input_count = count,
-                               .model = {context->model_path, context->model_file_name},
+                               .outputs = outputs,
+                               .output_count = output_count,
+                               .model = context->model_files,
                                .labels = labels,
                                .scratch = context->scratch,
                                .limits = context->limits};
@@ -235,7 +238,7 @@ static void offer(drawing *work, pick *item)
     size_t size_bytes = work->kept_bytes + cal_tensors_bytes(&batch->inputs);
     work->full |= work->kept.count && ((request->max_samples && samples > request->max_samples) ||
                                        (request->max_bytes && size_bytes > request->max_bytes));
-    if (work->full || !cal_tensors_are_finite(&batch->inputs)) {
+    if (work->full || !cal_inputs_are_finite(&batch->inputs)) {
         cal_batch_clear(batch);
     } else {
         cal_large_release(batch);

@@ -1,9 +1,9 @@
 /* partial_fit: one observer pass over a data set, added to the calibration's total. */
 #include "engine/base/json.h"
 #include "engine/base/parallel.h"
+#include "engine/observe/padding.h"
 #include "engine/observe/pass.h"
 #include "engine/prepare/verify.h"
-#include "engine/replay/decoder.h"
 #include "engine/replay/large.h"
 #include "engine/runtime/library.h"
 #include "engine/tasks/kinds.h"
@@ -72,7 +72,7 @@ static cal_status open_feed(const cal_task *task, const cal_model *model, cal_fe
                                 .input_count = input_count,
                                 .outputs = outputs,
                                 .output_count = output_count,
-                                .model = {task->context.model_path, task->context.model_file_name},
+                                .model = task->context.model_files,
                                 .scratch = task->context.scratch,
                                 .limits = task->context.limits};
     return cal_feed_open(&request, out, err);
@@ -104,7 +104,7 @@ static cal_status run_original(fit_job *job, cal_error *err)
     CAL_SCOPED(cal_batch) batch = {0};
     CAL_TRY(cal_feed_read(job->feed, 0, &batch, err));
     return cal_reference_run(&task->context, json_object_get(task->input, "model"), &batch.inputs,
-                             cal_decoder_mask(&batch.inputs), &job->reference, err);
+                             &job->reference, err);
 }
 
 /* Loading a model takes one core, so the two are loaded side by side unless they are large. */
@@ -170,6 +170,9 @@ static cal_status fit_with(cal_task *task, warm_model *warm, cal_error *err)
     CAL_SCOPED(fit_job) job = {.task = task, .warm = warm};
     CAL_TRY(open_feed(task, job.warm->prepared->model, &job.feed, err));
     CAL_TRY(cal_large_adapt_to_feed(&task->context, job.feed, err));
+    /* A fit that was once accepted can always be repaired. */
+    if (!json_object_get(task->input, "repairs"))
+        CAL_TRY(cal_padding_check(warm->prepared->model, job.feed, err));
     CAL_TRY(load_models(&job, err));
     CAL_OWNED(cal_stats) fit = NULL;
     CAL_TRY(collect(&job, &fit, err));

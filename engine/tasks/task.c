@@ -4,6 +4,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/parallel.h"
 #include "engine/base/text.h"
+#include "engine/data/formats/companions.h"
 #include "engine/runtime/provider.h"
 #include "engine/tasks/kinds.h"
 
@@ -20,23 +21,23 @@ static const struct {
     {"generate", cal_task_generate},
 };
 
-static void find_model(cal_task *task)
+static cal_model_files find_model(const cal_task *task)
 {
     const json_t *holder = json_object_get(task->input, "calibration");
     holder = holder ? holder : task->input;
     for (const char *const *key = CAL_NAMES("model", "reference", "candidate"); *key; key++) {
         const json_t *upload = json_object_get(holder, *key);
-        if (json_is_object(upload)) {
-            task->context.model_path = cal_json_string_at(upload, "path");
-            task->context.model_file_name = cal_json_string_at(upload, "file_name");
-            return;
-        }
+        if (json_is_object(upload))
+            return (cal_model_files){.path = cal_json_string_at(upload, "path"),
+                                     .file_name = cal_json_string_at(upload, "file_name")};
     }
+    return (cal_model_files){0};
 }
 
 cal_status cal_task_run(cal_task *task, cal_error *err)
 {
-    find_model(task);
+    CAL_SCOPED(cal_model_files) model_files = find_model(task);
+    task->context.model_files = &model_files;
     task->context.provider = &cal_provider_cpu;
     task->context.threads = CAL_MAX(task->context.threads, 1);
     cal_parallel_set_threads(task->context.threads);

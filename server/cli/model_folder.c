@@ -7,6 +7,7 @@
 #include "engine/base/text.h"
 #include "engine/data/formats/paths.h"
 #include "server/cli/arguments.h"
+#include "server/cli/decoder_prompt.h"
 #include "server/cli/gather.h"
 
 #include <errno.h>
@@ -15,8 +16,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <uv.h>
-
-enum { MOST_FORCED_TOKENS = 64 };
 
 static bool is_folder(const char *path)
 {
@@ -185,29 +184,6 @@ static cal_status read_settings(const cal_model_folder *folder, const char *mode
     return CAL_OK;
 }
 
-/* Whisper's configuration gives [position, token] for its language and task, and transformers
- * follows them with the token that asks for no timestamps. */
-static void add_forced_tokens(const json_t *settings, json_t *prompt)
-{
-    size_t index;
-    json_t *pair;
-    json_array_foreach (json_object_get(settings, "forced_decoder_ids"), index, pair) {
-        json_int_t position = json_integer_value(json_array_get(pair, 0));
-        if (position < 1 || position > MOST_FORCED_TOKENS)
-            continue;
-        while (json_array_size(prompt) <= (size_t)position)
-            json_array_append_new(prompt, json_null());
-        json_array_set(prompt, (size_t)position, json_array_get(pair, 1));
-    }
-    json_t *first = json_object_get(settings, "forced_bos_token_id");
-    if (json_array_size(prompt) == 1)
-        json_array_append(prompt, first);
-    json_t *untimed = json_object_get(settings, "no_timestamps_token_id");
-    if (!json_equal(untimed, json_array_get(prompt, json_array_size(prompt) - 1)) &&
-        !json_is_true(json_object_get(settings, "return_timestamps")))
-        json_array_append(prompt, untimed);
-}
-
 cal_status cal_model_folder_read_prompt(const cal_model_folder *folder, const char *name,
                                         json_t *request, cal_error *err)
 {
@@ -221,8 +197,8 @@ cal_status cal_model_folder_read_prompt(const cal_model_folder *folder, const ch
                         "decoder_start_token_id that the decoder starts from; add the model's own",
                         folder->path);
     json_t *prompt = json_pack("[O]", start), *end = json_object_get(settings, "eos_token_id");
-    add_forced_tokens(settings, prompt);
     json_object_set_new(request, "prompt", prompt);
+    CAL_TRY(cal_decoder_prompt_complete(settings, prompt, err));
     json_object_set_new(request, "end_tokens",
                         json_is_array(end) ? json_incref(end) : json_pack("[O*]", end));
     return CAL_OK;

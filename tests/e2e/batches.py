@@ -65,10 +65,17 @@ def run_tool(data, model=None, **request):
     return batches, counts, line
 
 
-def feed(data, *inputs, labels=None, limits=None, quiet=False, model=None, **options):
+def feed(data, *inputs, labels=None, limits=None, quiet=False, model=None, outputs=(), **options):
     """`model` is the bytes of a model's archive, of which only the other files are read."""
     batches, counts, last = run_tool(
-        data, model, inputs=inputs, options=options, labels=labels, limits=limits, quiet=quiet
+        data,
+        model,
+        inputs=inputs,
+        outputs=outputs,
+        options=options,
+        labels=labels,
+        limits=limits,
+        quiet=quiet,
     )
     notes = {note["code"]: note["detail"] for note in last["notes"]}
     return Fed(batches, counts, notes, last["peak_bytes"], last["files"])

@@ -218,6 +218,16 @@ def test_wrong_steps_are_named(steps, pattern):
         feed(png(PHOTO), port("x", [None, 8, 8, 3], "u1"), preprocess=steps)
 
 
+def test_a_field_that_the_processors_class_never_reads_is_ignored():
+    steps = {"image_processor_type": "BlipImageProcessor", "size": 8, "do_normalize": False}
+    steps["do_rescale"] = False
+    stale = steps | {"size_divisor": 32, "do_pad": True}
+    expected = feed(png(PHOTO), PIXELS, preprocess=steps).all()
+    assert np.array_equal(feed(png(PHOTO), PIXELS, preprocess=stale).all(), expected)
+    with refused("size_divisor is a step"):
+        feed(png(PHOTO), PIXELS, preprocess=stale | {"auto_map": {"AutoImageProcessor": "own"}})
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "WEBP", "TIFF"])
 def test_truncated_and_oversized_images_are_named(kind):
     content = written(PHOTO.save, kind)

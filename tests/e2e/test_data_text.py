@@ -203,7 +203,7 @@ def test_the_size_of_a_head_comes_from_the_models_files(files):
     [
         ({"normalizer": {"type": "Nmt"}}, "unsupported_tokenizer.*normalizer 'Nmt'"),
         ({"pre_tokenizer": {"type": "UnicodeScripts"}}, "unsupported_tokenizer.*'UnicodeScripts'"),
-        ({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "[a[b]]"}}}, r"pattern '\[a\["),
+        ({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "[a"}}}, r"pattern '\[a'"),
         ({"model": {"type": "BPE", "vocab": {"a": 0}, "dropout": 0.1}}, "'dropout'"),
         ({"model": {"type": "BPE", "vocab": {"a": 0}, "merges": ["a b"]}}, "invalid_tok.*merges"),
         ({"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}] * 40}}, "the limit"),

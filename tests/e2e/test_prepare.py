@@ -97,6 +97,21 @@ def softmax_of_unknown_rank(g, x):
     )
 
 
+def typed(op_type, *inputs, **attributes):
+    """For operators whose result's type ONNX Runtime does not infer."""
+    return lambda g, x: g.op("Reshape", g.op(op_type, x, *inputs, **attributes), [-1])
+
+
+def resize_like_tensorflow(**rounding):
+    mode = {"coordinate_transformation_mode": "tf_half_pixel_for_nn"}
+    return single("Resize", np.zeros(0), [1.0, 1.0, 0.5, 2.0], **mode, **rounding)
+
+
+def pool(**attributes):
+    window = {"kernel_shape": [3, 4], "strides": [2, 3], "count_include_pad": 1}
+    return single("AveragePool", **window | attributes)
+
+
 REDUCTIONS = ["L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare"]
 GRID = np.random.default_rng(0).uniform(-1, 1, (2, 3, 3, 2))
 ADAPTERS = {
@@ -110,6 +125,19 @@ ADAPTERS = {
     "resize-sizes": (11, single("Resize", np.zeros(0), np.zeros(0), [2, 4, 9, 9])),
     "affine": (7, single("Affine", alpha=2.0, beta=-1.0)),
     "image-scaler": (7, single("ImageScaler", scale=0.5, bias=[1.0, 2.0, 3.0, 4.0])),
+    "crop": (9, single("Crop", border=[1, 2, 0, 1])),
+    "crop-to-size": (9, single("Crop", border=[1, 2, 0, 0], scale=[3, 2])),
+    "dynamic-slice": (9, typed("DynamicSlice", [1], [-1], [2])),
+    "scale": (9, single("Scale", scale=3.0)),
+    "scaled-tanh": (9, single("ScaledTanh", alpha=2.0, beta=0.5)),
+    "parametric-softplus": (9, single("ParametricSoftplus", alpha=2.0, beta=0.5)),
+    "mean-variance-1": (7, typed("MeanVarianceNormalization", across_channels=1)),
+    "mean-alone": (7, typed("MeanVarianceNormalization", normalize_variance=0)),
+    "resize-tensorflow": (11, resize_like_tensorflow(nearest_mode="floor")),
+    "resize-tensorflow-rounded": (11, resize_like_tensorflow()),
+    "pool-same-upper": (13, pool(auto_pad="SAME_UPPER")),
+    "pool-same-lower": (13, pool(auto_pad="SAME_LOWER")),
+    "pool-uneven": (10, pool(pads=[0, 1, 2, 0])),
     "slice": (9, single("Slice", starts=[1, -4], ends=[3, 99], axes=[1, 3])),
     "top-k": (9, single("TopK", k=2, axis=1, out=["values", "indices"])),
     "clip": (10, single("Clip", min=-0.5, max=0.25)),
@@ -141,7 +169,7 @@ ADAPTERS = {
 @pytest.mark.parametrize("name", ADAPTERS)
 def test_adapter_keeps_outputs(prepare, name):
     opset, build = ADAPTERS[name]
-    prepare(around(build, opset), 21)
+    assert b"tf_half" not in prepare(around(build, opset), 21).model.SerializeToString()
 
 
 def test_a_new_operand_takes_the_type_of_the_input(prepare):
@@ -484,3 +512,17 @@ def test_contrib_operators_and_metadata_pass_through(prepare):
 def test_the_fingerprint_follows_the_weights(attempt):
     first, again, other = (attempt(conv_net(seed))["info"]["fingerprint"] for seed in (0, 0, 1))
     assert first == again != other
+
+
+@pytest.mark.parametrize("hidden", [0, -1e4, -np.inf])
+def test_a_model_with_an_additive_mask_is_verified(daemon, hidden):
+    """Folding the Mul changes last bits, which the Sin magnifies."""
+    g = Graph()
+    rows = g.op("Gather", g.weight(50, 64), g.input("input_ids", ["N", 8], np.int64))
+    g.input("attention_mask", ["N", 8])
+    large = g.op("Mul", g.op("MatMul", rows, g.weight(64, 64, scale=1e7)), g.weight(64))
+    model = g.model({g.op("Sin", large): ["N", 8, 64]})
+    mask = np.float32([[0] * 7 + [hidden]])
+    data = {"input_ids": np.arange(8)[None], "attention_mask": mask}
+    problem = daemon.failure(daemon.start_fit(daemon.calibrate(model), data))
+    assert problem["code"] == "preparation_mismatch"

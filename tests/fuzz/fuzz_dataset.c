@@ -104,11 +104,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     fuzz_ok(cal_arrays_read(path, fuzz_scratch(), &FUZZ_LIMITS, accept_arrays, NULL, &err), &err);
     CAL_EACH (model, models, CAL_COUNT(models)) {
         json_auto_t *options = json_loads(model->options, 0, NULL);
+        CAL_SCOPED(cal_model_files) files = {.path = model_with_tokenizer()};
         read_some_batches((cal_feed_request){.path = path,
                                              .options = options,
                                              .inputs = model->inputs,
                                              .input_count = model->inputs[1].name ? 2 : 1,
-                                             .model.path = model_with_tokenizer(),
+                                             .model = &files,
                                              .labels = model->labels});
     }
     return 0;

@@ -93,6 +93,7 @@ def test_a_saved_processor(family, settings):
     ("family", "fields"),
     [
         ("Beit", {"size": 256, "crop_size": 224}),
+        ("Blip", {"size": 100, "size_divisor": 32, "do_pad": True}),
         ("CLIP", {"size": 224, "crop_size": 224}),
         ("ConvNext", {"size": 224, "crop_pct": 0.875}),
         ("DeiT", {"size": 256, "crop_size": 224}),

@@ -65,6 +65,7 @@ LLAMA_3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+PATTERNS = [r"\p{N}{1,3}+", r"\p{Han}+", r" ?[^(\s|[.,!?…。])]+", r"\d(?=(?:\d{3})*\b)", r"\w*|^\h"]
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
 STEPS = {
     "as Llama 2": (
@@ -99,6 +100,10 @@ STEPS = {
         pre.Metaspace(),
         models.Unigram(),
     ),
+    **{
+        pattern: (None, pre.Split(Regex(pattern), "isolated"), models.BPE(unk_token="<unk>"))
+        for pattern in PATTERNS
+    },
     "a space first": (normal.NFKC(), pre.ByteLevel(True), models.BPE()),
     "whole words": (normal.NFD(), pre.Whitespace(), models.WordLevel(unk_token="<unk>")),
     "digits": (None, pre.Sequence([pre.Digits(), pre.CharDelimiterSplit(" ")]), models.BPE()),

@@ -1,8 +1,8 @@
 /* read_batches REQUEST: prints what a data set gives a model, for tests to compare value by value.
  *
  * REQUEST is JSON: {path, scratch, inputs: [{name, dtype, shape}], options, labels, limits, quiet,
- * model}. Without inputs it runs the dataset task. A line of JSON describes each batch and is
- * followed by its tensors' bytes; the last line has the notes, the info or the error. */
+ * model, outputs}. Without inputs it runs the dataset task. A line of JSON describes each batch and
+ * is followed by its tensors' bytes; the last line has the notes, the info or the error. */
 #include "engine/base/json.h"
 #include "engine/data/feed/feed.h"
 #include "engine/tasks/kinds.h"
@@ -28,6 +28,14 @@ static cal_port read_port(const json_t *json)
     return port;
 }
 
+static cal_port *read_ports(const json_t *list, size_t *count)
+{
+    cal_port *ports = NULL;
+    while (*count < json_array_size(list))
+        CAL_PUSH(ports, *count, read_port(json_array_get(list, *count)));
+    return ports;
+}
+
 static void print_batch(const cal_batch *batch)
 {
     const cal_tensors *lists[] = {&batch->inputs, &batch->labels};
@@ -45,15 +53,17 @@ static void print_batch(const cal_batch *batch)
 
 static cal_status feed_all(const cal_task *task, cal_error *err)
 {
-    const json_t *ports = json_object_get(task->input, "inputs");
-    CAL_AUTO cal_port *inputs = cal_alloc(json_array_size(ports), sizeof *inputs);
-    for (size_t i = 0; i < json_array_size(ports); i++)
-        inputs[i] = read_port(json_array_get(ports, i));
+    size_t input_count = 0, output_count = 0;
+    CAL_AUTO cal_port *inputs = read_ports(json_object_get(task->input, "inputs"), &input_count);
+    CAL_AUTO cal_port *outputs = read_ports(json_object_get(task->input, "outputs"), &output_count);
+    CAL_SCOPED(cal_model_files) model = {.path = cal_json_string_at(task->input, "model")};
     cal_feed_request request = {.path = cal_json_string_at(task->input, "path"),
                                 .options = json_object_get(task->input, "options"),
                                 .inputs = inputs,
-                                .input_count = json_array_size(ports),
-                                .model.path = cal_json_string_at(task->input, "model"),
+                                .input_count = input_count,
+                                .outputs = outputs,
+                                .output_count = output_count,
+                                .model = &model,
                                 .labels = cal_json_string_at(task->input, "labels"),
                                 .scratch = task->context.scratch,
                                 .limits = task->context.limits};

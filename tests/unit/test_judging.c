@@ -82,7 +82,7 @@ static cal_error verify_gain(const char *folder, float gain)
     assert_int_equal(cal_session_run(session, inputs, NULL, &outputs, &err), CAL_OK);
     json_auto_t *upload = json_pack("{ss}", "path", path);
     CAL_SCOPED(cal_reference) reference = {0};
-    assert_int_equal(cal_reference_run(CONTEXT(1, folder), upload, inputs, NULL, &reference, &err),
+    assert_int_equal(cal_reference_run(CONTEXT(1, folder), upload, inputs, &reference, &err),
                      CAL_OK);
     cal_reference_check(&reference, &outputs, &err);
     return err;
@@ -93,33 +93,6 @@ static void a_wrong_preparation_is_refused_but_rounding_is_not(void **state)
     assert_int_equal(verify_gain(*state, 1.00001F).status, CAL_OK);
     assert_string_equal(verify_gain(*state, 1.05F).code, "preparation_mismatch");
     assert_string_equal(verify_gain(*state, NAN).code, "preparation_mismatch");
-}
-
-/* Compares two caches of two samples, heads, tokens and features, which differ in one value. */
-static cal_status verify_cache(size_t changed, bool ranked)
-{
-    cal_error err = {0};
-    float values[16] = {0};
-    int64_t real[] = {1, 1, 1, 0};
-    cal_tensor mask = {.name = "mask", .dtype = CAL_I64, .shape = {2, {2, 2}}, .data = real};
-    cal_tensor cache = {.name = "k", .dtype = CAL_F32, .shape = {4, {2, 2, 2, 2}}, .data = values};
-    CAL_SCOPED(cal_reference) reference = {.ranks_values = ranked};
-    CAL_SCOPED(cal_tensors) outputs = {0};
-    assert_int_equal(cal_tensors_add_copy(&reference.mask, &mask, &err), CAL_OK);
-    assert_int_equal(cal_tensors_add_copy(&reference.outputs, &cache, &err), CAL_OK);
-    values[changed] = 1;
-    assert_int_equal(cal_tensors_add_copy(&outputs, &cache, &err), CAL_OK);
-    return cal_reference_check(&reference, &outputs, &err);
-}
-
-static void only_padding_may_differ_after_preparation(void **state)
-{
-    (void)state;
-    for (size_t i = 0; i < 16; i++) {
-        bool padding = i == 10 || i == 11 || i == 14 || i == 15;
-        assert_int_equal(verify_cache(i, false), padding ? CAL_OK : CAL_INVALID);
-        assert_int_equal(verify_cache(i, true), padding ? CAL_OK : CAL_INVALID);
-    }
 }
 
 /* Writes what a fit reads, with a prepared model that is wrong by `gain`, and returns the task. */
@@ -199,7 +172,6 @@ int main(void)
         cmocka_unit_test(a_verdict_does_not_depend_on_threads),
         cmocka_unit_test(figures_are_finite_at_both_extremes),
         cmocka_unit_test(a_wrong_preparation_is_refused_but_rounding_is_not),
-        cmocka_unit_test(only_padding_may_differ_after_preparation),
         cmocka_unit_test(a_fit_verifies_on_a_cold_worker_and_on_a_warm_one),
         cmocka_unit_test(a_prepared_file_reads_back_unless_damaged_or_newer),
     };

@@ -19,9 +19,12 @@ LOCATION_ENTRY = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 # The files that tell the daemon how to prepare a model's data.
 COMPANIONS = (
     "config.json",
+    "config_sentence_transformers.json",
     "genai_config.json",
     "preprocessor_config.json",
     "processor_config.json",
+    "sentence_bert_config.json",
+    "special_tokens_map.json",
     "tokenizer.json",
     "tokenizer_config.json",
 )

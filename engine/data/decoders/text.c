@@ -3,6 +3,7 @@
 #include "engine/base/text.h"
 #include "engine/data/decoders/decoders.h"
 #include "engine/data/decoders/text_settings.h"
+#include "engine/data/formats/buffer.h"
 
 #include <string.h>
 
@@ -59,8 +60,9 @@ static bool suits(const cal_binding *binding, const cal_bound_table *part)
     return texts > 0 && (slot->role == CAL_ROLE_IDS || width < 1 || (size_t)width > numbers);
 }
 
-static cal_status encode(const cal_tokenizer *tokenizer, cal_extent text, size_t size_bytes,
-                         size_t *used_bytes, cal_ids *out, cal_error *err)
+/* Tokenizes `prompt`, followed by up to `size_bytes` of the text. */
+static cal_status encode(const cal_tokenizer *tokenizer, const char *prompt, cal_extent text,
+                         size_t size_bytes, size_t *used_bytes, cal_ids *out, cal_error *err)
 {
     CAL_AUTO char *bytes = NULL;
     size_t end = 0;
@@ -73,19 +75,22 @@ static cal_status encode(const cal_tokenizer *tokenizer, cal_extent text, size_t
             end--;
     }
     *used_bytes = end;
-    return cal_tokenizer_encode(tokenizer, (cal_span){bytes, end}, out, err);
+    CAL_SCOPED(cal_buffer) whole = {0};
+    cal_buffer_add(&whole, prompt, strlen(prompt));
+    cal_buffer_add(&whole, bytes, end);
+    return cal_tokenizer_encode(tokenizer, (cal_span){whole.bytes, whole.size_bytes}, out, err);
 }
 
 /* Gives all of the text's ids, or more than `wanted` of them. */
-static cal_status encode_start(const cal_tokenizer *tokenizer, cal_extent text, size_t wanted,
-                               cal_ids *out, cal_error *err)
+static cal_status encode_start(const cal_tokenizer *tokenizer, const char *prompt, cal_extent text,
+                               size_t wanted, cal_ids *out, cal_error *err)
 {
-    size_t used_bytes = 0;
-    for (size_t size_bytes = BYTES_PER_TOKEN * (wanted + SPARE_TOKENS);
-         used_bytes < text.size_bytes && out->count < wanted + SPARE_TOKENS; size_bytes *= 4) {
+    size_t used_bytes = 0, size_bytes = BYTES_PER_TOKEN * (wanted + SPARE_TOKENS);
+    do {
         out->count = 0;
-        CAL_TRY(encode(tokenizer, text, size_bytes, &used_bytes, out, err));
-    }
+        CAL_TRY(encode(tokenizer, prompt, text, size_bytes, &used_bytes, out, err));
+        size_bytes *= 4;
+    } while (used_bytes < text.size_bytes && out->count < wanted + SPARE_TOKENS);
     return CAL_OK;
 }
 
@@ -122,7 +127,7 @@ static cal_status make_from_text(const cal_text_settings *settings, const cal_te
 {
     bool pair = text->second.size_bytes > 0;
     const cal_template *template = cal_tokenizer_template(settings->tokenizer, pair);
-    size_t specials = 0, wanted = pair ? MAX_SAMPLE_BYTES : settings->length;
+    size_t specials = 0, wanted = pair || settings->cuts_left ? MAX_SAMPLE_BYTES : settings->length;
     CAL_EACH (item, template->items, template->count)
         specials += item->text < 0;
     if (specials + 1 + pair > settings->length)
@@ -132,15 +137,21 @@ static cal_status make_from_text(const cal_text_settings *settings, const cal_te
                         settings->length, specials);
     CAL_SCOPED(cal_ids) first = {0};
     CAL_SCOPED(cal_ids) second = {0};
-    CAL_TRY(encode_start(settings->tokenizer, text->first, wanted, &first, err));
-    CAL_TRY(encode_start(settings->tokenizer, text->second, wanted, &second, err));
+    CAL_TRY(encode_start(settings->tokenizer, settings->prompt, text->first, wanted, &first, err));
+    if (pair)
+        CAL_TRY(encode_start(settings->tokenizer, "", text->second, wanted, &second, err));
     out->cut = first.count + second.count + specials > settings->length;
-    share_room(settings->length - specials, &first.count, &second.count);
+    size_t kept[] = {first.count, second.count};
+    share_room(settings->length - specials, &kept[0], &kept[1]);
     CAL_EACH (item, template->items, template->count) {
-        const cal_ids *ids = item->text == 0 ? &first : &second;
-        if (item->text < 0)
+        if (item->text < 0) {
             add_token(out, item->id, item->type);
-        CAL_EACH (id, ids->items, item->text < 0 ? 0 : ids->count)
+            continue;
+        }
+        const cal_ids *ids = item->text == 0 ? &first : &second;
+        size_t count = kept[item->text], start = settings->cuts_left ? ids->count - count : 0;
+        const int32_t *used = start ? ids->items + start : ids->items;
+        CAL_EACH (id, used, count)
             add_token(out, *id, item->type);
     }
     /* A model cannot run on nothing. */
@@ -196,7 +207,7 @@ static cal_status add_running_text(gathering *g, cal_extent text, bool starts_do
     else if (g->plan->stored.size_bytes)
         CAL_TRY(cal_tokenizer_encode(settings->tokenizer, (cal_span){"\n", 1}, &ids, err));
     for (size_t used_bytes = 0; text.size_bytes > 0; ids.count = 0) {
-        CAL_TRY(encode(settings->tokenizer, text, BLOCK_BYTES, &used_bytes, &ids, err));
+        CAL_TRY(encode(settings->tokenizer, "", text, BLOCK_BYTES, &used_bytes, &ids, err));
         CAL_TRY(store_ids(g, &ids, err));
         text = cal_extent_slice(text, used_bytes, text.size_bytes - used_bytes);
     }
@@ -221,9 +232,10 @@ static cal_status add_sample(gathering *g, cal_text text, cal_error *err)
         CAL_TRY(make_from_text(settings, &text, &trial, err));
         if (trial.cut)
             cal_binding_note(g->binding, "text_cut",
-                             "some texts of %s are longer than %zu tokens, and only their start "
+                             "some texts of %s are longer than %zu tokens, and only their %s "
                              "was used; the fit option {\"text\": {\"length\": N}} sets that",
-                             g->table->label, settings->length);
+                             g->table->label, settings->length,
+                             settings->cuts_left ? "end" : "start");
     }
     return cal_spill_append(&g->binding->dataset->spill, &text, sizeof text, &g->plan->stored, err);
 }
@@ -285,7 +297,7 @@ static cal_status add_text_files(gathering *g, cal_error *err)
 static cal_status make_plan(cal_binding *binding, const cal_slot *ids, text_plan **out,
                             cal_error *err)
 {
-    if (!binding->tokenizer) {
+    if (!binding->text_settings) {
         cal_text_settings *settings = cal_arena_alloc(binding->arena, 1, sizeof *settings);
         CAL_TRY(cal_text_settings_load(binding, &ids->port, settings, err));
         binding->text_settings = settings;
@@ -293,7 +305,7 @@ static cal_status make_plan(cal_binding *binding, const cal_slot *ids, text_plan
     binding->used.text = true;
     text_plan *plan = *out = cal_arena_alloc(binding->arena, 1, sizeof *plan);
     plan->settings = *binding->text_settings;
-    const cal_template *template = cal_tokenizer_template(binding->tokenizer, false);
+    const cal_template *template = cal_tokenizer_template(plan->settings.tokenizer, false);
     while (template->items[plan->lead].text < 0 && plan->lead + 1 < plan->settings.length)
         plan->lead++;
     return CAL_OK;
@@ -378,6 +390,15 @@ static cal_status describe(const cal_binding *binding, const cal_sample_input *p
     return CAL_OK;
 }
 
+/* `token` is the place among the real tokens. As in transformers, padding is at the position before
+ * the first if positions do not start at 0, and otherwise at 1 on the left. */
+static int64_t position_of(const cal_text_settings *settings, int64_t token, bool real)
+{
+    if (real)
+        return settings->first_position + token;
+    return settings->first_position ? settings->first_position - 1 : token < 0 ? 1 : token;
+}
+
 static cal_status read_sample(const cal_binding *binding, const cal_sample_input *piece, void *out,
                               cal_error *err)
 {
@@ -388,17 +409,18 @@ static cal_status read_sample(const cal_binding *binding, const cal_sample_input
     CAL_TRY(make_sequence(plan, piece->cell.row, &made, err));
     size_t count = cal_shape_count(&piece->shape);
     CAL_AUTO int64_t *values = cal_alloc(count, sizeof *values);
+    int64_t padding_before = settings->pads_left ? (int64_t)(count - made.ids.count) : 0;
     for (size_t i = 0; i < count; i++) {
-        bool real = i < made.ids.count;
+        int64_t token = (int64_t)i - padding_before;
+        bool real = token >= 0 && (size_t)token < made.ids.count;
         if (piece->slot->role == CAL_ROLE_MASK)
             values[i] = real;
         else if (piece->slot->role == CAL_ROLE_TYPES)
-            values[i] = real ? made.types.items[i] : 0;
+            values[i] = real ? made.types.items[token] : settings->pad_type;
         else if (piece->slot->role == CAL_ROLE_POSITIONS)
-            values[i] =
-                settings->first_position + (real || !settings->first_position ? (int64_t)i : -1);
+            values[i] = position_of(settings, token, real);
         else
-            values[i] = real ? made.ids.items[i] : settings->pad_id;
+            values[i] = real ? made.ids.items[token] : settings->pad_id;
     }
     return cal_decoder_write(piece, CAL_I64, values, count, out, err);
 }

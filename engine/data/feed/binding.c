@@ -382,7 +382,6 @@ void cal_binding_clear(cal_binding *binding)
 {
     free(binding->parts);
     cal_dataset_free(binding->dataset);
-    cal_tokenizer_free(binding->tokenizer);
     json_decref(binding->kept);
     json_decref(binding->files);
     cal_arena_free(binding->arena);

@@ -4,7 +4,6 @@
 #include "engine/data/feed/feed.h"
 #include "engine/data/feed/options.h"
 #include "engine/data/formats/dataset.h"
-#include "engine/data/text/tokenizer.h"
 
 /* What an input of a language model is for. */
 typedef enum {
@@ -69,7 +68,6 @@ typedef struct {
     bool has_carry, has_past, has_arrays;
 
     /* The text decoder's. */
-    cal_tokenizer *tokenizer;
     const struct cal_text_settings *text_settings;
     bool has_read_text_files;
 

@@ -15,9 +15,10 @@ typedef struct {
     bool inherited;
     const cal_port *inputs;
     size_t input_count;
-    const cal_port *outputs; /* or NULL; they only help an error to suggest `carry` */
+    const cal_port
+        *outputs; /* or NULL; they tell a carried state, and a model that generates text */
     size_t output_count;
-    cal_model_upload model; /* for tokenizer.json and the like */
+    cal_model_files *model; /* such as tokenizer.json, or NULL; they must outlive the feed */
     const char *labels;     /* an array to deliver beside the inputs, or NULL */
     const char *scratch;    /* a folder for expanded archives */
     cal_limits limits;

@@ -47,7 +47,7 @@ static cal_text_options read_text(const cal_fields *fields)
     cal_fields text = cal_fields_enter(fields, "text", CAL_NAMES("length", "pad", "join", "unit"));
     cal_text_options out = {.given = text.object != NULL};
     cal_field_integer(&text, "length", 1, CAL_MAX_TEXT_LENGTH, &out.length);
-    cal_field_bool(&text, "pad", &out.pad);
+    out.has_pad = cal_field_bool(&text, "pad", &out.pad);
     out.has_join = cal_field_bool(&text, "join", &out.join);
     int unit = CAL_UNIT_AUTO;
     cal_field_choice(&text, "unit", CAL_NAMES("auto", "line", "file"), &unit);

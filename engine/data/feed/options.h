@@ -12,7 +12,7 @@ typedef enum { CAL_UNIT_AUTO, CAL_UNIT_LINE, CAL_UNIT_FILE } cal_text_unit;
 typedef struct {
     int64_t length; /* 0 when not given */
     cal_text_unit unit;
-    bool given, pad, has_join, join;
+    bool given, has_pad, pad, has_join, join;
 } cal_text_options;
 
 typedef struct {

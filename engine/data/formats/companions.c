@@ -1,5 +1,6 @@
 #include "engine/data/formats/companions.h"
 
+#include "engine/base/digest.h"
 #include "engine/base/json.h"
 #include "engine/base/text.h"
 #include "engine/data/formats/archive.h"
@@ -11,22 +12,21 @@
 enum { MAX_FILE_BYTES = 64 << 20 };
 
 const char *const cal_companion_names[] = {"config.json",
+                                           "config_sentence_transformers.json",
                                            "genai_config.json",
                                            "preprocessor_config.json",
                                            "processor_config.json",
+                                           "sentence_bert_config.json",
+                                           "special_tokens_map.json",
                                            "tokenizer.json",
                                            "tokenizer_config.json",
                                            NULL};
 
 bool cal_is_companion(const char *path)
 {
-    static const char *const others[] = {"added_tokens.json",
-                                         "generation_config.json",
-                                         "merges.txt",
-                                         "special_tokens_map.json",
-                                         "vocab.json",
-                                         "vocab.txt",
-                                         NULL};
+    static const char *const others[] = {"added_tokens.json", "generation_config.json",
+                                         "merges.txt",        "vocab.json",
+                                         "vocab.txt",         NULL};
     static const char *const notices[] = {"readme", "license", "licence", "copying"};
     const char *base = cal_path_base(path);
     CAL_EACH (notice, notices, CAL_COUNT(notices))
@@ -35,14 +35,36 @@ bool cal_is_companion(const char *path)
     return cal_is_one_of(base, cal_companion_names) || cal_is_one_of(base, others);
 }
 
+typedef struct cal_shared_value {
+    const cal_shared_kind *kind;
+    cal_digest of_data; /* of the data set's own files, which come before the model's */
+    void *value;
+} shared_value;
+
+void cal_model_files_clear(cal_model_files *model)
+{
+    if (model->opened)
+        cal_extent_close(&model->archive);
+    cal_spill_clear(&model->spill);
+    free(model->files);
+    CAL_EACH (shared, model->shared, model->shared_count) {
+        shared->kind->clear(shared->value);
+        free(shared->value);
+    }
+    free(model->shared);
+    *model = (cal_model_files){0};
+}
+
 void cal_companions_clear(cal_companions *companions)
 {
-    if (companions->opened)
-        cal_extent_close(&companions->archive);
-    cal_spill_clear(&companions->spill);
     free(companions->of_data);
-    free(companions->of_model);
+    cal_model_files_clear(&companions->no_model);
     *companions = (cal_companions){0};
+}
+
+static cal_model_files *model_of(cal_companions *companions)
+{
+    return companions->model ? companions->model : &companions->no_model;
 }
 
 void cal_companions_add(cal_companions *companions, const char *path, cal_extent file)
@@ -67,27 +89,28 @@ static const char *find_model(const cal_members *members, const char *file_name)
     return found;
 }
 
-static cal_status open_model(cal_companions *companions, cal_error *err)
+static cal_status open_model(const cal_companions *companions, cal_model_files *model,
+                             cal_error *err)
 {
-    if (companions->opened || !companions->model.path)
+    if (model->opened || !model->path)
         return CAL_OK;
     cal_archive_kind kind = CAL_ARCHIVE_NONE;
-    CAL_TRY(cal_archive_detect(companions->model.path, &kind, err));
-    companions->opened = true;
-    CAL_TRY(cal_extent_open(companions->model.path, &companions->archive, err));
+    CAL_TRY(cal_archive_detect(model->path, &kind, err));
+    model->opened = true;
+    CAL_TRY(cal_extent_open(model->path, &model->archive, err));
     if (kind == CAL_ARCHIVE_NONE)
         return CAL_OK;
-    cal_expansion expansion = {.spill = &companions->spill,
+    model->spill.folder = companions->spill.folder;
+    cal_expansion expansion = {.spill = &model->spill,
                                .limit_bytes = companions->limits.expanded_bytes,
                                .most_member_bytes = MAX_FILE_BYTES};
     CAL_SCOPED(cal_members) members = {0};
-    CAL_TRY(cal_archive_list(companions->archive, "the model", &expansion, &members, err));
-    const char *model = find_model(&members, companions->model.file_name);
+    CAL_TRY(cal_archive_list(model->archive, "the model", &expansion, &members, err));
+    const char *chosen = find_model(&members, model->file_name);
     for (const char *const *name = cal_companion_names; *name; name++) {
-        const cal_member *member = cal_members_find_beside(&members, model, *name);
+        const cal_member *member = cal_members_find_beside(&members, chosen, *name);
         if (member)
-            CAL_PUSH(companions->of_model, companions->model_count,
-                     (cal_companion){*name, member->extent});
+            CAL_PUSH(model->files, model->file_count, (cal_companion){*name, member->extent});
     }
     return CAL_OK;
 }
@@ -107,6 +130,15 @@ static void shorten_numbers(char *text)
     }
 }
 
+/* A vocabulary may hold U+0000, which jansson refuses too. No text that is fed has one, so it
+ * becomes U+FDEF, which Unicode keeps out of text as well. */
+static void replace_nuls(char *text)
+{
+    for (char *at = text; (at = strchr(at, '\\')) && at[1]; at += 2)
+        if (!strncmp(at + 1, "u0000", strlen("u0000")))
+            mempcpy(at + 1, "ufdef", strlen("ufdef"));
+}
+
 static cal_status parse(const cal_companions *companions, const cal_companion *companion,
                         json_t **out, cal_error *err)
 {
@@ -119,6 +151,7 @@ static cal_status parse(const cal_companions *companions, const cal_companion *c
     CAL_TRY(cal_extent_load(companion->file, MAX_FILE_BYTES, &text, &size_bytes, err));
     if (!cal_equal(companion->name, "tokenizer.json"))
         shorten_numbers(text);
+    replace_nuls(text);
     return cal_json_parse(text, size_bytes, companions->limits.json_depth, companion->name, out,
                           err);
 }
@@ -153,8 +186,46 @@ cal_status cal_companions_load(cal_companions *companions, const char *name, jso
     *out = NULL;
     if (data_has(companions, name))
         return load_among(companions, companions->of_data, companions->data_count, name, out, err);
-    CAL_TRY(open_model(companions, err));
-    return load_among(companions, companions->of_model, companions->model_count, name, out, err);
+    cal_model_files *model = model_of(companions);
+    CAL_TRY(open_model(companions, model, err));
+    return load_among(companions, model->files, model->file_count, name, out, err);
+}
+
+static cal_status digest_own_files(const cal_companions *companions, cal_digest *out,
+                                   cal_error *err)
+{
+    struct sha256_ctx hash;
+    sha256_init(&hash);
+    CAL_EACH (companion, companions->of_data, companions->data_count) {
+        CAL_AUTO char *text = NULL;
+        size_t size_bytes = 0;
+        CAL_TRY(cal_extent_load(companion->file, MAX_FILE_BYTES, &text, &size_bytes, err));
+        sha256_update(&hash, strlen(companion->name) + 1, (const uint8_t *)companion->name);
+        sha256_update(&hash, size_bytes + 1, (const uint8_t *)text);
+    }
+    *out = cal_digest_finish(&hash);
+    return CAL_OK;
+}
+
+cal_status cal_companions_share(cal_companions *companions, const cal_shared_kind *kind,
+                                const void **out, cal_error *err)
+{
+    cal_model_files *model = model_of(companions);
+    shared_value made = {.kind = kind};
+    CAL_TRY(digest_own_files(companions, &made.of_data, err));
+    CAL_EACH (shared, model->shared, model->shared_count) {
+        *out = shared->value;
+        if (shared->kind == kind && cal_equal(shared->of_data.hex, made.of_data.hex))
+            return CAL_OK;
+    }
+    CAL_AUTO void *value = cal_alloc(1, kind->size_bytes);
+    if (kind->make(companions, value, err) != CAL_OK) {
+        kind->clear(value);
+        return err->status;
+    }
+    *out = made.value = CAL_TAKE(value);
+    CAL_PUSH(model->shared, model->shared_count, made);
+    return CAL_OK;
 }
 
 cal_status cal_companions_load_processor(cal_companions *companions, const char *const *parts,

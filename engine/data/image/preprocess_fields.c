@@ -195,8 +195,16 @@ static void apply_crop_share(const cal_fields *fields, cal_preprocess *out)
     }
 }
 
+/* Configurations are copied from model to model, and keep fields that their class never reads. Of
+ * the steps below, the classes that calibd knows read only DETR's padding. */
+static bool may_read(const cal_fields *fields, const processor *kind, const char *step)
+{
+    return !*kind->prefix || cal_field(fields, "auto_map") ||
+           (strstr(kind->prefix, "Detr") && cal_equal(step, "pad_size"));
+}
+
 /* Steps that would silently be missing from the result. */
-static void refuse_other_steps(const cal_fields *fields, const processor *kind, bool is_convnext)
+static void refuse_other_steps(const cal_fields *fields, const processor *kind)
 {
     static const char remedy[] = "give resize, crop, mean and std instead, or run the processor "
                                  "yourself and send its arrays";
@@ -211,7 +219,7 @@ static void refuse_other_steps(const cal_fields *fields, const processor *kind, 
     };
     for (size_t i = 0; i < CAL_COUNT(steps); i++) {
         const json_t *value = cal_field(fields, steps[i]);
-        if (value && !json_is_false(value) && !(is_convnext && cal_equal(steps[i], "crop_pct")))
+        if (value && !json_is_false(value) && may_read(fields, kind, steps[i]))
             cal_field_fail(fields, steps[i], "is a step that calibd does not have; %s", remedy);
     }
 }
@@ -222,12 +230,11 @@ static void read_processor(const cal_fields *fields, cal_preprocess *out)
     if (!*kind->prefix)
         (void)snprintf(out->unknown_class, sizeof out->unknown_class, "%s",
                        class_of(fields->object));
-    bool is_convnext = cal_equal(kind->prefix, "ConvNext");
-    refuse_other_steps(fields, kind, is_convnext);
+    refuse_other_steps(fields, kind);
     out->style = CAL_AS_HUGGING_FACE;
     if (flag(fields, "do_resize", true))
         read_processor_size(fields, kind, out);
-    if (is_convnext && out->resize == CAL_RESIZE_SHORTER)
+    if (cal_equal(kind->prefix, "ConvNext") && out->resize == CAL_RESIZE_SHORTER)
         apply_crop_share(fields, out);
     if (flag(fields, "do_center_crop", kind->crops) && cal_field_require(fields, "crop_size"))
         read_size(fields, "crop_size", &out->crop);

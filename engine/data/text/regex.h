@@ -1,12 +1,11 @@
-/* The regular expressions of a tokenizer.json. They are written for Oniguruma and run on PCRE2, so
- * the syntax in which the two differ is translated or refused. */
+/* The regular expressions of a tokenizer.json. They run on Oniguruma, as in the `tokenizers`
+ * package, because other engines read some of the same syntax otherwise. */
 #pragma once
 
 #include "engine/data/text/tokenizer.h"
 
 typedef struct cal_regex cal_regex;
 
-/* One of our own, in PCRE2's syntax. */
 cal_status cal_regex_compile(const char *regex, cal_regex **out, cal_error *err);
 cal_status cal_regex_literal(const char *text, cal_regex **out, cal_error *err);
 

@@ -2,8 +2,9 @@
  *
  * That package has no C interface. The C library that reads its files, onnxruntime-genai 0.18, did
  * not load those of BERT, GPT-2 or RoBERTa, and gave other ids on 24% to 80% of the lines of
- * tests/parity/varied_text.py for SmolLM2, T5 and XLM-R. So the steps are written here, on PCRE2
- * and utf8proc, and one that is not written is refused by name (unsupported_tokenizer). */
+ * tests/parity/varied_text.py for SmolLM2, T5 and XLM-R. So the steps are written here, on
+ * Oniguruma and utf8proc, and one that is not written is refused by name (unsupported_tokenizer).
+ */
 #pragma once
 
 #include "engine/base/memory.h"
