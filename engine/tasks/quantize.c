@@ -84,6 +84,7 @@ static cal_status write_report(cal_task *task, const cal_inputs *inputs,
         "decisions", solution->search.findings->decisions, "rescaled",
         project(float_model->record, CAL_NAMES("tensor", "mul", "alpha", "estimated_gain_db")),
         "layers", cal_trace_layers(&outcome), "ranges", json_object_get(ranges, "ranges"));
+    json_object_set(report, "passes", solution->passes);
     if (inputs->asked.frontier)
         CAL_TRY(add_frontier(solution, recipe, summary, report, err));
     json_object_update_missing(report, summary);
