@@ -33,15 +33,26 @@ static const struct {
     {"-h", show_help, NULL},
 };
 
+typedef struct {
+    const char *name, *variable, *summary;
+} library_flag;
+
+static const library_flag library_flags[] = {
+    {"--runtime", CAL_RUNTIME_VARIABLE, "the ONNX Runtime library to load"},
+    {"--provider", CAL_PROVIDER_VARIABLE, "a plugin provider, for fits, replays and evaluations"},
+    {"--custom-operators", CAL_CUSTOM_OPERATORS_VARIABLE, "a library of custom operators"},
+};
+
 static void print_usage(FILE *stream)
 {
     fputs("Usage: calibd COMMAND [OPTIONS]\n\nCalibrates and quantizes ONNX models.\n\n", stream);
     CAL_EACH (command, commands, CAL_COUNT(commands))
         if (command->summary)
             fprintf(stream, "  %-10s%s\n", command->name, command->summary);
-    fputs("\n`calibd COMMAND --help` lists a command's options. Every command also takes\n"
-          "--runtime FILE, or " CAL_RUNTIME_VARIABLE ": the ONNX Runtime library to load.\n",
+    fputs("\n`calibd COMMAND --help` lists a command's options. Every command also takes:\n\n",
           stream);
+    CAL_EACH (flag, library_flags, CAL_COUNT(library_flags))
+        fprintf(stream, "  %s FILE, or %s\n      %s\n", flag->name, flag->variable, flag->summary);
 }
 
 static int show_help(int argc, char **argv)
@@ -64,9 +75,10 @@ static bool is_flag(const char *argument, const char *flag)
     return strcspn(argument, "=") == length && strncmp(argument, flag, length) == 0;
 }
 
-/* Moves --runtime from the arguments to the environment, which private daemons and workers inherit.
+/* Moves one flag from the arguments to the environment, which private daemons and workers inherit.
  */
-static cal_status take_runtime_flag(int *argc, char **argv, cal_error *err)
+static cal_status take_library_flag(const library_flag *flag, int *argc, char **argv, bool *given,
+                                    cal_error *err)
 {
     const char *file = NULL;
     bool is_remote = false;
@@ -74,19 +86,29 @@ static cal_status take_runtime_flag(int *argc, char **argv, cal_error *err)
     for (int i = 1; i < *argc; i++) {
         const char *equals = strchr(argv[i], '=');
         is_remote |= is_flag(argv[i], "--url");
-        if (!is_flag(argv[i], "--runtime"))
+        if (!is_flag(argv[i], flag->name))
             argv[kept++] = argv[i];
         else if (!(file = equals ? equals + 1 : argv[++i]) || !*file)
-            return cal_fail(err, CAL_INVALID, "usage", "--runtime needs a value");
+            return cal_fail(err, CAL_INVALID, "usage", "%s needs a value", flag->name);
     }
     argv[ *argc = kept] = NULL;
     if (!file)
         return CAL_OK;
     if (is_remote)
         return cal_fail(err, CAL_INVALID, "usage",
-                        "the daemon at --url has its own runtime; give --runtime to that daemon");
-    setenv(CAL_RUNTIME_VARIABLE, file, 1);
-    return cal_runtime_load(err);
+                        "the daemon at --url loads its own libraries; give %s to that daemon",
+                        flag->name);
+    setenv(flag->variable, file, 1);
+    *given = true;
+    return CAL_OK;
+}
+
+static cal_status take_library_flags(int *argc, char **argv, cal_error *err)
+{
+    bool given = false;
+    CAL_EACH (flag, library_flags, CAL_COUNT(library_flags))
+        CAL_TRY(take_library_flag(flag, argc, argv, &given, err));
+    return given ? cal_runtime_load(err) : CAL_OK;
 }
 
 /* As it loads, OpenBLAS starts a spinning thread for each processor that it may use. The engine
@@ -115,7 +137,7 @@ int main(int argc, char **argv)
     setlocale(LC_CTYPE, "C.UTF-8");
     signal(SIGPIPE, SIG_IGN);
     cal_error err;
-    if (take_runtime_flag(&argc, argv, &err) != CAL_OK)
+    if (take_library_flags(&argc, argv, &err) != CAL_OK)
         return cal_command_failed(&err, CAL_EXIT_USAGE);
     if (argc > 1) {
         CAL_EACH (command, commands, CAL_COUNT(commands))

@@ -1,5 +1,5 @@
-/* What one task may use, and where it reports its progress. It changes only when the task finds
- * that its samples are large (engine/replay/large.h). */
+/* What one task may use, and where it reports its progress. It changes only when the task learns
+ * its target, or finds that its samples are large (engine/replay/large.h). */
 #pragma once
 
 #include "engine/base/limits.h"
@@ -12,7 +12,8 @@ typedef struct {
     const char *scratch; /* an empty folder that the task's caller removes */
     cal_limits limits;
     bool large_samples;
-    const struct cal_provider *provider; /* where models run; see engine/runtime/provider.h */
+    /* Where the float model is measured, and where results run; see engine/runtime/provider.h. */
+    const struct cal_provider *provider, *target_provider;
     struct cal_model_files *model_files; /* such as its tokenizer.json; may be NULL */
     /* May be NULL. Called from any thread, but never from two at once. */
     void (*on_progress)(void *user, const char *stage, size_t done, size_t total);

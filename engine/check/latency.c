@@ -42,20 +42,21 @@ static void timing_clear(timing *self)
     cal_tensors_clear(&self->decode.inputs);
 }
 
-static double thread_ms(void)
+static double clock_ms(const cal_session *session)
 {
     struct timespec now = {0};
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    clock_gettime(cal_session_is_on_device(session) ? CLOCK_MONOTONIC : CLOCK_THREAD_CPUTIME_ID,
+                  &now);
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
 static cal_status time_runs(cal_session *session, const cal_tensors *inputs, size_t runs,
                             double *each_ms, cal_error *err)
 {
-    double start = thread_ms();
+    double start = clock_ms(session);
     for (size_t run = 0; run < runs; run++)
         CAL_TRY(cal_session_run(session, inputs, NULL, NULL, err));
-    *each_ms = fmax(thread_ms() - start, 1e-6) / (double)runs;
+    *each_ms = fmax(clock_ms(session) - start, 1e-6) / (double)runs;
     return CAL_OK;
 }
 

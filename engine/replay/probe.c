@@ -41,7 +41,7 @@ cal_status cal_probe_create(const cal_context *context, const cal_model *model,
     if (count == 1 && !keep_outputs)
         cut_after(probe->model, names[0]);
     CAL_TRY(cal_taps_insert(probe->model, names, count, err));
-    cal_session_options options = {.optimization = optimization};
+    cal_session_options options = {.optimization = optimization, .observes = keep_outputs};
     CAL_TRY(cal_session_create(context, probe->model, &options, &probe->session, err));
     *out = CAL_TAKE(probe);
     return CAL_OK;

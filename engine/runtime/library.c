@@ -1,9 +1,11 @@
 #include "engine/runtime/library.h"
 
+#include "engine/base/text.h"
 #include "engine/runtime/ort.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 /* Set once, and kept until the process ends. */
 static struct {
@@ -11,6 +13,26 @@ static struct {
     const char *version;
     cal_error failure;
 } library = {.version = ""};
+
+/* The libraries that extend the runtime, each with a function that only its kind has. */
+static struct {
+    const char *variable, *kind, *symbol, *code;
+    char *path; /* set once */
+} extensions[] = {
+    {CAL_PROVIDER_VARIABLE, "provider", "CreateEpFactories", "provider_unavailable", NULL},
+    {CAL_CUSTOM_OPERATORS_VARIABLE, "custom operators", "RegisterCustomOps", "runtime_unavailable",
+     NULL},
+};
+
+/* NULL if the variable is empty. A name without a slash would be looked for on the run path. */
+static char *file_named_by(const char *variable)
+{
+    const char *named = getenv(variable);
+    if (!named || !*named)
+        return NULL;
+    CAL_AUTO char *folder = *named == '/' ? NULL : get_current_dir_name();
+    return *named == '/' ? cal_strdup(named) : cal_format("%s/%s", folder ? folder : ".", named);
+}
 
 static cal_status refuse(const char *reason, cal_error *err)
 {
@@ -22,10 +44,8 @@ static cal_status refuse(const char *reason, cal_error *err)
 
 static cal_status load(cal_error *err)
 {
-    const char *named = getenv(CAL_RUNTIME_VARIABLE);
-    /* The default is found on the program's run path. A name without a slash would be, too. */
-    CAL_AUTO char *path = named && *named ? cal_format("%s%s", *named == '/' ? "" : "./", named)
-                                          : cal_strdup("libonnxruntime.so.1");
+    CAL_AUTO char *named = file_named_by(CAL_RUNTIME_VARIABLE);
+    const char *path = named ? named : "libonnxruntime.so.1"; /* on the program's run path */
     setenv("ORT_DISABLE_TELEMETRY", "1", 1);
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     __typeof__(OrtGetApiBase) *get_base = handle ? dlsym(handle, "OrtGetApiBase") : NULL;
@@ -41,9 +61,26 @@ static cal_status load(cal_error *err)
     return CAL_OK;
 }
 
+/* A worker's sandbox hides the files, so they are loaded before the runtime asks for them. */
+static cal_status load_extensions(cal_error *err)
+{
+    CAL_EACH (extension, extensions, CAL_COUNT(extensions)) {
+        void *handle = extension->path ? dlopen(extension->path, RTLD_NOW | RTLD_LOCAL) : NULL;
+        if (extension->path && (!handle || !dlsym(handle, extension->symbol)))
+            return cal_fail(err, CAL_INTERNAL, extension->code,
+                            "cannot load the %s: %s. Name a library for ONNX Runtime that has the "
+                            "function %s",
+                            extension->kind, dlerror(), extension->symbol);
+    }
+    return CAL_OK;
+}
+
 static void load_once(void)
 {
-    library.failure.status = load(&library.failure);
+    CAL_EACH (extension, extensions, CAL_COUNT(extensions))
+        extension->path = file_named_by(extension->variable);
+    if (load(&library.failure) == CAL_OK)
+        load_extensions(&library.failure);
 }
 
 cal_status cal_runtime_load(cal_error *err)
@@ -53,6 +90,15 @@ cal_status cal_runtime_load(cal_error *err)
     if (library.failure.status != CAL_OK)
         *err = library.failure;
     return library.failure.status;
+}
+
+const char *cal_library_path(const char *variable)
+{
+    cal_runtime_load(&(cal_error){0});
+    CAL_EACH (extension, extensions, CAL_COUNT(extensions))
+        if (cal_equal(extension->variable, variable))
+            return extension->path;
+    return NULL;
 }
 
 const char *cal_runtime_version(void)

@@ -36,6 +36,7 @@ static OrtStatus *create_environment(const OrtApi *ort)
     ORT_TRY(ort->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &runtime.memory));
     ORT_TRY(ort->CreateCustomOpDomain(CAL_DOMAIN, &runtime.domain));
     ORT_TRY(ort->CustomOpDomain_Add(runtime.domain, &cal_tap_operator));
+    ORT_TRY(ort->CustomOpDomain_Add(runtime.domain, cal_fence_operator()));
     ORT_TRY(ort->CustomOpDomain_Add(runtime.domain, cal_add_clamp_operator()));
     ORT_TRY(ort->CustomOpDomain_Add(runtime.domain, &cal_probe_operator));
     ORT_TRY(ort->CustomOpDomain_Add(runtime.domain, &cal_draw_operator));
@@ -57,6 +58,11 @@ cal_status cal_ort_start(cal_error *err)
     if (runtime.failure.status != CAL_OK)
         *err = runtime.failure;
     return runtime.failure.status;
+}
+
+OrtEnv *cal_ort_environment(void)
+{
+    return runtime.env;
 }
 
 /* The runtime's messages quote its own source files and C++ signatures, which help nobody. */

@@ -15,6 +15,8 @@
 /* NULL until cal_runtime_load() has succeeded. */
 const OrtApi *cal_ort(void);
 
+OrtEnv *cal_ort_environment(void); /* NULL until cal_ort_start() has succeeded */
+
 /* Releases a status, turning a failure into "<what>: <the runtime's reason>". */
 cal_status cal_ort_check(OrtStatus *status, const char *code, const char *what, cal_error *err);
 
@@ -47,7 +49,9 @@ cal_status cal_ort_start(cal_error *err);
 
 extern const OrtCustomOp cal_tap_operator, cal_probe_operator, cal_draw_operator;
 
-const OrtCustomOp *cal_add_clamp_operator(void); /* for start-up alone: it is not thread-safe */
+/* For start-up alone: they are not thread-safe. */
+const OrtCustomOp *cal_add_clamp_operator(void);
+const OrtCustomOp *cal_fence_operator(void);
 
 /* Views of an operator's input, and of its first output once that holds the first input. */
 OrtStatus *cal_operator_input(const OrtKernelContext *context, size_t index, cal_tensor *out);

@@ -1,7 +1,9 @@
 #include "engine/runtime/session.h"
 
+#include "engine/runtime/cpu/float16.h"
 #include "engine/runtime/draws.h"
-#include "engine/runtime/ort.h"
+#include "engine/runtime/plugin/outlets.h"
+#include "engine/runtime/plugin/provider.h"
 
 #include <malloc.h>
 #include <string.h>
@@ -11,8 +13,10 @@ enum { MOST_UNTRIMMED_BYTES = 256 << 20 };
 
 struct cal_session {
     OrtSession *ort;
-    char **output_names;
-    size_t output_count, random_operators;
+    const cal_provider *provider;
+    char **output_names; /* the model's own, and then those that only outlets read */
+    cal_outlet *outlets;
+    size_t output_count, own_output_count, outlet_count, random_operators;
     bool trims;
 };
 
@@ -45,8 +49,8 @@ static OrtStatus *ask_to_save(OrtSessionOptions *options, const char *path)
         options, "session.optimized_model_external_initializers_min_size_in_bytes", "32768");
 }
 
-static OrtStatus *configure(const cal_context *context, const cal_session_options *wanted,
-                            OrtSessionOptions **out)
+static OrtStatus *configure(const cal_context *context, const cal_provider *provider,
+                            const cal_session_options *wanted, OrtSessionOptions **out)
 {
     static const GraphOptimizationLevel levels[] = {[CAL_OPTIMIZE_ALL] = ORT_ENABLE_ALL,
                                                     [CAL_OPTIMIZE_BASIC] = ORT_ENABLE_BASIC,
@@ -69,7 +73,66 @@ static OrtStatus *configure(const cal_context *context, const cal_session_option
         ORT_TRY(ort->DisableCpuMemArena(*out));
     if (context->large_samples)
         ORT_TRY(ort->DisableMemPattern(*out));
-    return context->provider->configure(*out, CAL_MAX(wanted->threads, 1));
+    return provider->configure(*out, CAL_MAX(wanted->threads, 1));
+}
+
+static void lock(const cal_session *session)
+{
+    if (session->provider->is_plugin)
+        cal_plugin_lock();
+}
+
+static void unlock(const cal_session *session)
+{
+    if (session->provider->is_plugin)
+        cal_plugin_unlock();
+}
+
+static const cal_provider *choose_provider(const cal_context *context,
+                                           const cal_session_options *options)
+{
+    if (!options || options->observes)
+        return context->provider;
+    return options->optimization == CAL_OPTIMIZE_NONE ? &cal_provider_cpu
+                                                      : context->target_provider;
+}
+
+/* The model as the session is to run it; NULL if that is the model as it is. */
+static cal_model *adapt(cal_session *session, const cal_context *context, const cal_model *model,
+                        const cal_session_options *options)
+{
+    /* A model that is saved gets its seeded draws when it is loaded again. */
+    bool seeds = !options->save_path && cal_draws_needed(model);
+    bool fences = session->provider->rounds_float16 && !options->save_path && !options->timed;
+    /* Outlets hold all the tensors of a run at once. */
+    bool outlets = session->provider->is_plugin && options->observes && !context->large_samples;
+    cal_model *adapted = seeds || fences || outlets ? cal_model_clone(model) : NULL;
+    if (seeds)
+        session->random_operators = cal_draws_insert(adapted);
+    if (fences)
+        cal_float16_fences_insert(adapted);
+    if (outlets)
+        session->outlets = cal_outlets_replace_taps(adapted, &session->outlet_count);
+    return adapted;
+}
+
+static cal_status load(cal_session *session, const cal_context *context, const cal_model *model,
+                       const cal_session_options *options, cal_error *err)
+{
+    const cal_provider *provider = session->provider;
+    OrtSessionOptions *settings = NULL;
+    lock(session);
+    cal_status status =
+        cal_ort_check(configure(context, provider, options, &settings), "runtime_unavailable",
+                      "ONNX Runtime refuses its settings", err);
+    if (status == CAL_OK)
+        status = cal_ort_load(model, settings, &session->ort, err);
+    cal_ort()->ReleaseSessionOptions(settings);
+    unlock(session);
+    if (status == CAL_INVALID && provider->is_plugin)
+        return cal_fail(err, CAL_INVALID, "provider_failed", "with %s, %s", provider->name,
+                        err->detail);
+    return status;
 }
 
 cal_status cal_session_create(const cal_context *context, const cal_model *model,
@@ -77,20 +140,17 @@ cal_status cal_session_create(const cal_context *context, const cal_model *model
 {
     CAL_TRY(cal_ort_start(err));
     CAL_OWNED(cal_session) session = cal_alloc(1, sizeof(cal_session));
-    /* A model that is saved gets its seeded draws when it is loaded again. */
-    bool seeds = !(options && options->save_path) && cal_draws_needed(model);
-    CAL_OWNED(cal_model) seeded = seeds ? cal_model_clone(model) : NULL;
-    session->random_operators = seeded ? cal_draws_insert(seeded) : 0;
-    OrtSessionOptions *settings = NULL;
-    cal_status status =
-        cal_ort_check(configure(context, options ? options : &(cal_session_options){0}, &settings),
-                      "runtime_unavailable", "ONNX Runtime refuses its settings", err);
-    if (status == CAL_OK)
-        status = cal_ort_load(seeded ? seeded : model, settings, &session->ort, err);
-    cal_ort()->ReleaseSessionOptions(settings);
-    CAL_TRY(status);
+    const cal_session_options *wanted = options ? options : &(cal_session_options){0};
+    session->provider = choose_provider(context, options);
+    session->own_output_count = model->proto->graph->n_output;
+    CAL_OWNED(cal_model) adapted = adapt(session, context, model, wanted);
+    const cal_model *loaded = adapted ? adapted : model;
+    CAL_TRY(load(session, context, loaded, wanted, err));
+    /* A session without options may hold just a few of the model's nodes. */
+    if (options && session->provider->is_plugin)
+        CAL_TRY(cal_plugin_check_placement(session->ort, err));
     session->trims = cal_model_size_bytes(model) > MOST_UNTRIMMED_BYTES;
-    const cal_graph *graph = model->proto->graph;
+    const cal_graph *graph = loaded->proto->graph;
     CAL_EACH (output, graph->output, graph->n_output)
         CAL_PUSH(session->output_names, session->output_count, cal_strdup((*output)->name));
     *out = CAL_TAKE(session);
@@ -101,12 +161,15 @@ void cal_session_free(cal_session *session)
 {
     if (!session)
         return;
+    lock(session);
     cal_ort()->ReleaseSession(session->ort);
+    unlock(session);
     if (session->trims)
         malloc_trim(0);
     CAL_EACH (name, session->output_names, session->output_count)
         free(*name);
     free(session->output_names);
+    free(session->outlets);
     free(session);
 }
 
@@ -189,6 +252,11 @@ static cal_status add_result(const OrtValue *value, const char *name, cal_tensor
     return cal_dtype_bytes(view.dtype) ? cal_tensors_add_copy(outputs, &view, err) : CAL_OK;
 }
 
+bool cal_session_is_on_device(const cal_session *session)
+{
+    return session->provider->is_plugin;
+}
+
 cal_status cal_session_run_like(cal_session *session, const cal_tensors *inputs,
                                 const cal_tensors *drawn_for, const cal_tap_sink *sink,
                                 cal_tensors *outputs, cal_error *err)
@@ -197,11 +265,19 @@ cal_status cal_session_run_like(cal_session *session, const cal_tensors *inputs,
     if (session->random_operators)
         cal_draws_begin(drawn_for, session->random_operators);
     cal_tap_set_sink(sink);
+    lock(session);
     OrtStatus *status = run(session, inputs, &results);
+    unlock(session);
     cal_tap_set_sink(NULL);
     cal_draws_end();
     CAL_TRY(cal_ort_check(status, run_code, run_failure, err));
-    for (size_t i = 0; outputs && i < results.count; i++)
+    CAL_EACH (outlet, session->outlets, sink ? session->outlet_count : 0) {
+        cal_tensor tensor = {0};
+        CAL_TRY(cal_ort_check(cal_ort_view(results.items[outlet->output], &tensor), run_code,
+                              run_failure, err));
+        sink->receive(sink->user, outlet->tap, &tensor, NULL);
+    }
+    for (size_t i = 0; outputs && i < session->own_output_count; i++)
         CAL_TRY(add_result(results.items[i], session->output_names[i], outputs, err));
     return CAL_OK;
 }

@@ -26,6 +26,8 @@ typedef struct {
      * CAL_SAVED_WEIGHTS in the same folder. */
     const char *save_path;
     bool timed; /* keeps its memory between runs even for large samples, as a user's session does */
+    /* It runs the float model for a receiver that only reads the taps, and may get them late. */
+    bool observes;
 } cal_session_options;
 
 /* Receives the float32 tensors that pass the taps (tap.h), on the thread that called run. The
@@ -36,13 +38,18 @@ typedef struct {
     void *user;
 } cal_tap_sink;
 
-/* Loads the model into the context's provider, and borrows its weights until cal_session_free().
- * `options` may be NULL. */
+/* Loads the model, and borrows its weights until cal_session_free(). The float model is measured on
+ * the context's provider: that is a session whose `options` are NULL, or that observes. One that is
+ * not optimised only answers questions about a graph, on the CPU. Any other runs on the context's
+ * target provider. */
 cal_status cal_session_create(const cal_context *context, const cal_model *model,
                               const cal_session_options *options, cal_session **out,
                               cal_error *err);
 void cal_session_free(cal_session *session);
 CAL_OWNED_TYPE(cal_session)
+
+/* Whether it runs on a plugin provider, whose work no thread's clock shows. */
+bool cal_session_is_on_device(const cal_session *session);
 
 /* Thread-safe. Appends the model's numeric outputs to *outputs, in order; a sequence of maps, as
  * ZipMap makes, comes as a row of values for each map. `sink` and `outputs` may be NULL. Random

@@ -1,6 +1,6 @@
 #include "engine/search/assign.h"
 
-#include "engine/search/cut.h"
+#include "engine/base/cut.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -94,7 +94,10 @@ static cal_status open_session(cal_injection *self, cal_error *err)
     }
     self->first_site[taps] = request->site_count;
     CAL_TRY(cal_taps_insert(self->model, names, taps, err));
-    return cal_session_create(request->context, self->model, NULL, &self->session, err);
+    /* A device would copy each tensor to the host and back. */
+    cal_context on_cpu = *request->context;
+    on_cpu.provider = &cal_provider_cpu;
+    return cal_session_create(&on_cpu, self->model, NULL, &self->session, err);
 }
 
 cal_status cal_injection_create(const cal_injection_request *request, cal_injection **out,

@@ -144,7 +144,8 @@ static cal_status check(cal_solution *solution, cal_error *err)
         cal_latency_compare(inputs->context, inputs->prepared->model, comparable, optimization,
                             search->builder->replay.judged.batches, search->timing, warnings);
     solution->check =
-        json_pack("{s:f, s:o}", "median_sqnr_db", verdict->median_sqnr_db, "latency", latency);
+        json_pack("{s:f, s:o, s:s}", "median_sqnr_db", verdict->median_sqnr_db, "latency", latency,
+                  "provider", inputs->context->target_provider->name);
     json_object_update_missing(solution->check, verdict->details);
     cal_verdict_warn(verdict, warnings);
     if (plan->recipe.target->onnxruntime_cpu && optimization != CAL_OPTIMIZE_ALL)

@@ -116,6 +116,7 @@ static cal_status score(evaluation *work, json_t **out, cal_error *err)
     json_object_set_new(result, "size_bytes", json_integer((json_int_t)work->candidate.size_bytes));
     json_object_set_new(result, "reference_size_bytes",
                         json_integer((json_int_t)work->reference.size_bytes));
+    json_object_set_new(result, "provider", json_string(context->provider->name));
     json_object_set(result, "warnings", warnings);
 
     CAL_SCOPED(cal_batch) batch = {0};
@@ -160,6 +161,7 @@ cal_status cal_task_evaluate(cal_task *task, cal_error *err)
 {
     CAL_SCOPED(evaluation) work = {.task = task};
     read_request(&work);
+    task->context.target_provider = cal_provider_for_device(&task->context, NULL);
     bool sensitivity = json_is_true(json_object_get(task->input, "sensitivity"));
     if (sensitivity && !cal_json_string_at(work.reference_source, "prepared"))
         return cal_fail(err, CAL_INVALID, "reference_required",

@@ -5,7 +5,7 @@
 #include "engine/observe/pass.h"
 #include "engine/prepare/verify.h"
 #include "engine/replay/large.h"
-#include "engine/runtime/library.h"
+#include "engine/runtime/session.h"
 #include "engine/tasks/kinds.h"
 #include "engine/tasks/totals.h"
 
@@ -183,6 +183,8 @@ static cal_status fit_with(cal_task *task, warm_model *warm, cal_error *err)
     CAL_TRY(cal_task_add_fit(task, fit, number_or(options, "max_drift", INFINITY), err));
     json_object_set_new(json_object_get(task->result, "fit"), "onnxruntime",
                         json_string(cal_runtime_version()));
+    json_object_set_new(json_object_get(task->result, "fit"), "provider",
+                        json_string(task->context.provider->name));
     json_array_extend(cal_task_fit_warnings(task), cal_feed_notes(job.feed));
     json_object_set(json_object_get(task->result, "fit"), "files", cal_feed_files(job.feed));
     cal_task_warn_of_limit(task, fit->batches, cal_feed_batch_count(job.feed));

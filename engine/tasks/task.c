@@ -38,7 +38,8 @@ cal_status cal_task_run(cal_task *task, cal_error *err)
 {
     CAL_SCOPED(cal_model_files) model_files = find_model(task);
     task->context.model_files = &model_files;
-    task->context.provider = &cal_provider_cpu;
+    CAL_TRY(cal_provider_open(&task->context.provider, err));
+    task->context.target_provider = &cal_provider_cpu;
     task->context.threads = CAL_MAX(task->context.threads, 1);
     cal_parallel_set_threads(task->context.threads);
     const char *kind = cal_json_string_at(task->input, "kind");

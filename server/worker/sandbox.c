@@ -2,6 +2,7 @@
 #include "server/worker/sandbox.h"
 
 #include "engine/base/memory.h"
+#include "server/worker/device_files.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,6 +11,7 @@
 #include <seccomp.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -45,6 +47,15 @@ static void allow_path(int ruleset, const char *path, uint64_t access)
     close(rule.parent_fd);
 }
 
+static void allow_device_file(void *ruleset, const char *path, bool is_device)
+{
+    struct stat file;
+    bool is_folder = stat(path, &file) == 0 && S_ISDIR(file.st_mode);
+    allow_path(*(int *)ruleset, path,
+               LANDLOCK_ACCESS_FS_READ_FILE | (is_folder ? LANDLOCK_ACCESS_FS_READ_DIR : 0) |
+                   (is_device ? LANDLOCK_ACCESS_FS_WRITE_FILE : 0));
+}
+
 static int confine_files(const char *data_folder)
 {
     /* Landlock's rights are numbered from 0: 13 at first, then renaming, then truncating. */
@@ -67,6 +78,7 @@ static int confine_files(const char *data_folder)
     CAL_EACH (path, system_folders, CAL_COUNT(system_folders))
         allow_path(ruleset, *path, reading);
     allow_path(ruleset, "/dev/urandom", LANDLOCK_ACCESS_FS_READ_FILE);
+    cal_device_files_list(allow_device_file, &ruleset);
     const struct {
         const char *name;
         uint64_t access;
@@ -117,6 +129,9 @@ static void note(json_t *missing, const char *measure, int cause)
 
 json_t *cal_sandbox_enter(const char *data_folder)
 {
+    /* Where a provider's driver may keep the files that back its memory. */
+    CAL_AUTO char *scratch = cal_format("%s/scratch", data_folder);
+    setenv("XDG_RUNTIME_DIR", scratch, 1);
     json_t *missing = json_object();
     prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); /* if this fails, so do the measures that need it */
     note(missing, "landlock", confine_files(data_folder));

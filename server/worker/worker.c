@@ -116,7 +116,7 @@ int cal_worker_command(int argc, char **argv)
         return CAL_EXIT_USAGE;
     }
     defer_to_daemon();
-    /* The sandbox hides the library's folder. A failure is kept for the tasks to report. */
+    /* The sandbox hides the libraries' folders. A failure is kept for the tasks to report. */
     cal_runtime_load(&(cal_error){0});
     json_t *missing = argc == 2 ? cal_sandbox_enter(argv[1]) : NULL;
     /* Last, since a change of credentials clears it. The daemon may have died before now. */

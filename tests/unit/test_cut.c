@@ -1,6 +1,6 @@
+#include "engine/base/cut.h"
 #include "engine/base/memory.h"
 #include "engine/base/random.h"
-#include "engine/search/cut.h"
 
 #include <math.h>
 #include <setjmp.h>

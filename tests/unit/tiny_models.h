@@ -9,7 +9,8 @@
     (&(cal_context){.threads = (thread_count),                                                     \
                     .scratch = (folder),                                                           \
                     .limits = CAL_DEFAULT_LIMITS,                                                  \
-                    .provider = &cal_provider_cpu})
+                    .provider = &cal_provider_cpu,                                                 \
+                    .target_provider = &cal_provider_cpu})
 
 /* Opset 13, with a float input "x" of [?, width], an output "y" and no nodes. */
 cal_model *empty_model(int64_t width);

@@ -25,4 +25,9 @@ static bool saturates(void)
 #endif
 }
 
-const cal_provider cal_provider_cpu = {"CPUExecutionProvider", configure, saturates};
+const cal_provider cal_provider_cpu = {
+    .name = "CPUExecutionProvider", .configure = configure, .saturates = saturates};
+const cal_provider cal_provider_rounding_cpu = {.name = "CPUExecutionProvider",
+                                                .configure = configure,
+                                                .saturates = saturates,
+                                                .rounds_float16 = true};

@@ -156,13 +156,13 @@ static cal_status create_plain(const cal_context *context, const cal_model *mode
 {
     CAL_OWNED(cal_model) tapped = cal_model_clone(model);
     CAL_TRY(insert_taps(tapped, taps, count, err));
-    return cal_session_create(context, tapped, NULL, out, err);
+    return cal_session_create(context, tapped, &(cal_session_options){.observes = true}, out, err);
 }
 
 cal_status cal_session_create_tapped(const cal_context *context, const cal_model *model,
                                      cal_tap *taps, size_t count, cal_session **out, cal_error *err)
 {
-    const char *scratch = context->scratch;
+    const char *scratch = context->provider->is_plugin ? NULL : context->scratch;
     for (size_t i = 0; i < count; i++)
         taps[i].block = 0;
     size_t block =

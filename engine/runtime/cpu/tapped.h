@@ -16,7 +16,8 @@ typedef struct {
 } cal_tap;
 
 /* The session runs on one thread and borrows the model's weights. Tap i delivers as number i. The
- * optimised model passes through the context's scratch folder; without one, the taps are plain. */
+ * optimised model passes through the context's scratch folder; without one, or on a plugin
+ * provider, the taps are plain. */
 cal_status cal_session_create_tapped(const cal_context *context, const cal_model *model,
                                      cal_tap *taps, size_t count, cal_session **out,
                                      cal_error *err);

@@ -1,4 +1,4 @@
-#include "engine/search/cut.h"
+#include "engine/base/cut.h"
 
 #include "engine/base/memory.h"
 
