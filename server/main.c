@@ -96,7 +96,7 @@ static cal_status take_library_flag(const library_flag *flag, int *argc, char **
         return CAL_OK;
     if (is_remote)
         return cal_fail(err, CAL_INVALID, "usage",
-                        "the daemon at --url loads its own libraries; give %s to that daemon",
+                        "the daemon at --url has its own runtime; give %s to that daemon",
                         flag->name);
     setenv(flag->variable, file, 1);
     *given = true;
