@@ -64,6 +64,27 @@ def test_the_result_decodes_from_its_own_cache(case):
     assert sqnr_db(run(MODEL, LLAMA.feed(tokens))["logits"][:, -1:], last) > 25
 
 
+@pytest.mark.parametrize(
+    "weights",
+    [
+        {"dtype": "int4", "symmetric": True},
+        {"dtype": "int4", "symmetric": False},
+        {"dtype": "uint4", "group_size": 64},
+        {"dtype": "int8", "group_size": 32},
+    ],
+    ids=str,
+)
+def test_the_runtimes_operators_share_a_tied_table(case, weights):
+    recipe = {"activations": "float", "weights": weights, "rounding": "nearest"}
+    result = case.quantize(**recipe, operators="onnxruntime")
+    assert "GatherBlockQuantized" in result.types and result.layers["head"]["integer_kernel"]
+    assert (
+        sum(t.dims[:1] == [LLAMA.vocabulary] and len(t.dims) == 3 for t in result.stored.values())
+        == 1
+    )
+    assert logits_db(result) > logits_db(case.quantize(**recipe, form="stored", rotate=True)) - 4
+
+
 def test_sizes_are_worked_out_once(case):
     def size_nodes(**recipe):
         return case.quantize(rotate=False, form="stored", **recipe).types.count("Unsqueeze")

@@ -67,7 +67,7 @@ def export_script(family, folder):
 
 
 def decoder_call(model):
-    """A module that takes and gives its cache as flat tensors, and the arguments to trace it with."""
+    """A module whose cache is a list of tensors, and the arguments to trace it with."""
     import torch
     from transformers import DynamicCache
 

@@ -2,8 +2,8 @@
  * no DequantizeLinear into a Gather, so behind one it would expand the whole table on every run. */
 #include "engine/rewrite/forms/forms.h"
 #include "engine/rewrite/operands.h"
+#include "engine/rewrite/packed.h"
 #include "engine/rewrite/rotation.h"
-#include "engine/rewrite/weights.h"
 
 /* engine/rewrite/whole_graph.c writes the one kind of table that an NPU takes. */
 static bool suits_npu(const cal_form_offer *offer)
@@ -25,11 +25,27 @@ static const char *refusal(const cal_form_offer *offer)
     return type->is_float || type->bits < 4 ? "Gather takes no such type" : NULL;
 }
 
-static void emit(cal_rewriter *self, const cal_layer *layer)
+/* The runtime's own operator keeps four bits as they are in memory, and reads the same bytes as a
+ * tied MatMulNBits. */
+static cal_node *gather_packed(cal_rewriter *self, const cal_layer *layer, const cal_op *op)
 {
-    if (self->plan->placement->ops[layer->op->id].quantized)
-        return;
-    const cal_op *op = cal_rewriter_op(self, layer);
+    cal_grid_tensors grid = cal_weight_packed(self, layer);
+    cal_node *node = op->node;
+    cal_shape rows = {2, {(int64_t)layer->rows, -1}};
+    cal_node_set_input(self->model, node, 0,
+                       cal_rewriter_reshape(self, op->graph, grid.levels, &rows));
+    cal_node_set_input(self->model, node, 2, grid.scales);
+    if (grid.zero_points)
+        cal_node_set_input(self->model, node, 3, grid.zero_points);
+    cal_node_set_output(self->model, node, 0,
+                        cal_model_fresh_name(self->model, "%s_rows", node->output[0]));
+    node->n_attribute = 0;
+    cal_rewrite_packed_reader(self, layer, "GatherBlockQuantized");
+    return node;
+}
+
+static cal_node *gather_levels(cal_rewriter *self, const cal_layer *layer, const cal_op *op)
+{
     const cal_weights *weights = self->plan->layers[layer->id].weights;
     const char *indices = op->node->input[1], *result = op->node->output[0];
     cal_grid_tensors rows = cal_weight_grid(self, layer, false);
@@ -46,7 +62,18 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
     cal_node_set_input(self->model, op->node, 0, rows.levels);
     rows.levels = cal_model_fresh_name(self->model, "%s_levels", result);
     cal_node_set_output(self->model, op->node, 0, rows.levels);
-    cal_node *last = cal_weight_scale_levels(self, op->graph, layer, rows, -1);
+    return cal_weight_scale_levels(self, op->graph, layer, rows, -1);
+}
+
+static void emit(cal_rewriter *self, const cal_layer *layer)
+{
+    if (self->plan->placement->ops[layer->op->id].quantized)
+        return;
+    const cal_op *op = cal_rewriter_op(self, layer);
+    const cal_weights *weights = self->plan->layers[layer->id].weights;
+    const char *result = op->node->output[0];
+    cal_node *last =
+        (cal_weight_suits_packing(self, layer) ? gather_packed : gather_levels)(self, layer, op);
     if (weights->rotation.side)
         last = cal_rewrite_rows_back(self, op->graph, &weights->rotation, last->output[0]);
     cal_node_set_output(self->model, last, 0, result);
