@@ -8,7 +8,7 @@
 
 #include <float.h>
 
-#define SETTINGS "metric", "sensitivity", "labels", "output", "threshold"
+#define SETTINGS "metric", "sensitivity", "example", "labels", "output", "threshold"
 
 static cal_status check_fields(const json_t *body, cal_error *err)
 {
@@ -24,6 +24,7 @@ static cal_status check_fields(const json_t *body, cal_error *err)
         cal_field_string(&fields, *texts, &text);
     cal_field_choice(&fields, "metric", cal_metric_names, &choice);
     cal_field_bool(&fields, "sensitivity", &flag);
+    cal_field_bool(&fields, "example", &flag);
     cal_field_number(&fields, "threshold", -DBL_MAX, DBL_MAX, &number);
     cal_field_require(&fields, "dataset");
     if (!cal_field(&fields, "model") == !cal_field(&fields, "job"))

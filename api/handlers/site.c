@@ -17,7 +17,8 @@ EMBED(cal_site_markup, FILE_TEXT("web/index.html"));
 EMBED(cal_site_style, FILE_TEXT("web/style.css"));
 EMBED(cal_site_script,
       FILE_TEXT("web/daemon.js") FILE_TEXT("web/views.js") FILE_TEXT("web/chart.js")
-          FILE_TEXT("web/frontier.js") FILE_TEXT("web/app.js"));
+          FILE_TEXT("web/frontier.js") FILE_TEXT("web/examples.js") FILE_TEXT("web/forms.js")
+              FILE_TEXT("web/app.js"));
 
 /* How a Content-Security-Policy names one inline script or style. The caller frees it. */
 static char *policy_source(const char *text)

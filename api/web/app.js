@@ -7,9 +7,11 @@ const OTHER_WEIGHTS = /\.(safetensors|h5|msgpack|gguf|ot)$|^pytorch_model/;
 
 let current = null; // {id, model, path, tensors, ranges: [[method, {tensor: range}]]}
 let running = null; // the AbortController of the work that the progress bar shows
+const uploads = new Map(); // by label: {files, id}
 
 function showProblem(error) {
   if (error.name === "AbortError") return;
+  if (error.status === 404) uploads.clear(); // one of them may have expired
   const needsToken = error.status === 401;
   $("login").hidden &&= !needsToken;
   $("problem").hidden = needsToken && !storedToken();
@@ -25,7 +27,7 @@ function showProgress(stage, done, total) {
 function setRunning(controller) {
   running = controller;
   $("activity").hidden = !running;
-  for (const id of ["start", "again", "calibrations"]) $(id).disabled = Boolean(running);
+  for (const id of ["start", "preview", "again", "calibrations", "rename", "delete"]) $(id).disabled = Boolean(running);
 }
 
 // Runs one piece of work at a time, under the progress bar.
@@ -44,19 +46,15 @@ async function runJob(label, path, body) {
     showProgress(`${label}: ${stage}`, done, total));
 }
 
-function upload(label, path, files) {
-  const onUpload = (done, total) => showProgress(`Uploading ${label}`, done, total);
-  return request("POST", path, { body: asOneUpload(files), signal: running.signal, onUpload });
-}
-
-function jsonField(id, what) {
-  try {
-    const value = JSON.parse($(id).value.trim() || "{}");
-    if (value?.constructor === Object) return value;
-  } catch {
-    // Reported below, like any other value that is not an object.
+// The same choice of files is sent only once.
+async function upload(label, path, files) {
+  const isSame = (sent) => sent?.files.length === files.length && files.every((file, at) => file === sent.files[at]);
+  if (!isSame(uploads.get(label))) {
+    const onUpload = (done, total) => showProgress(`Uploading ${label}`, done, total);
+    const { id } = await request("POST", path, { body: asOneUpload(files), signal: running.signal, onUpload });
+    uploads.set(label, { files, id });
   }
-  throw new Problem({ detail: `${what} must be a JSON object, such as ${$(id).placeholder}.` });
+  return uploads.get(label).id;
 }
 
 // The files that were dropped, or else those of the folder, less the hidden ones and `unwanted`.
@@ -66,17 +64,44 @@ function chosenFiles(kind, unwanted) {
   return dropped.length ? dropped : inFolder.filter(isWanted);
 }
 
-async function calibrate() {
-  const fit = jsonField("fit", "The fit options");
+async function uploadChosen() {
   const [models, data] = [chosenFiles("model", OTHER_WEIGHTS), chosenFiles("data")];
   if (!models.length && !(current && data.length)) throw new Problem({ detail: "Choose a model first." });
-  const model = models.length ? await upload("the model", "v1/models", models) : null;
-  const dataset = data.length ? await upload("the data", "v1/datasets", data) : null;
-  const body = model && { model: model.id, name: [...pathOf(models[0]).split("/")[0]].slice(0, 50).join("") };
-  const { id } = model ? await request("POST", "v1/calibrations", { body }) : current;
-  const path = `v1/calibrations/${id}/partial_fit`;
-  if (dataset) await runJob("Calibrating", path, { ...fit, dataset: dataset.id });
-  for (const input of document.querySelectorAll("input[type=file]")) {
+  return {
+    model: models.length ? await upload("the model", "v1/models", models) : null,
+    dataset: data.length ? await upload("the data", "v1/datasets", data) : null,
+    name: models.length ? [...pathOf(models[0]).split("/")[0]].slice(0, 50).join("") : null,
+  };
+}
+
+const randomSeed = () => Math.floor(Math.random() * 1e9);
+
+// An example is large, so its job is not kept.
+async function evaluateWithExample(label, body) {
+  const job = await runJob(label, "v1/evaluations", { ...body, example: true });
+  await request("DELETE", `v1/jobs/${job.id}`);
+  return job.result;
+}
+
+async function showPrepared() {
+  const fit = { ...chosenFit(), num_samples: 1, seed: randomSeed() };
+  const { model, dataset } = await uploadChosen();
+  if (!dataset) throw new Problem({ detail: "Choose some data first." });
+  const { example } = await evaluateWithExample("Preparing", { model: model ?? current.model, dataset, fit });
+  $("prepared").replaceChildren(...drawInputs(example));
+}
+
+async function calibrate() {
+  const fit = chosenFit();
+  const { model, dataset, name } = await uploadChosen();
+  const { id } = model ? await request("POST", "v1/calibrations", { body: { model, name } }) : current;
+  try {
+    if (dataset) await runJob("Calibrating", `v1/calibrations/${id}/partial_fit`, { ...fit, dataset });
+  } catch (error) {
+    if (model) await request("DELETE", `v1/calibrations/${id}`);
+    throw error;
+  }
+  for (const input of $("upload").querySelectorAll("input[type=file]")) {
     input.value = "";
     input.onchange?.();
   }
@@ -84,19 +109,43 @@ async function calibrate() {
   if (dataset) await quantize();
 }
 
-function chosenRecipe() {
-  const method = $("method").value;
-  return {
-    ...(method === "auto" ? {} : { method }),
-    ...($("trade-offs").checked ? { frontier: true } : {}),
-    ...jsonField("more", "The recipe"),
-  };
+async function heldOut() {
+  const files = chosenFiles("held");
+  if (!files.length) throw new Problem({ detail: "Choose held-out data under Evaluation first." });
+  return given({ dataset: await upload("the held-out data", "v1/datasets", files), labels: $("labels").value.trim() });
 }
 
-async function quantize(recipe = chosenRecipe()) {
-  const job = await runJob("Quantizing", `${current.path}/quantize`, recipe);
+// Without held-out data, it shows another sample of the newest fit each time.
+async function evaluate(job) {
+  const fit = chosenFiles("held").length ? null : await replayableFit();
+  const data = fit ? { dataset: fit.dataset, fit: { ...fit.options, num_samples: 1, seed: randomSeed() } } : await heldOut();
+  drawEvaluation(job, await evaluateWithExample("Evaluating", { job: job.id, ...data }), !fit);
+  $("evaluation").scrollIntoView({ block: "nearest" });
+}
+
+async function quantize(recipe) {
+  const job = await runJob("Quantizing", `${current.path}/quantize`, recipe ?? (await chosenRecipe(heldOut)));
   await loadResults();
   if (await replayableFit()) await findLosses(job);
+}
+
+async function rename() {
+  const name = prompt("The calibration's new name", current.name ?? "");
+  if (name === null) return;
+  current.name = (await request("PATCH", current.path, { body: { name: name || null } })).name;
+  await listCalibrations();
+}
+
+async function deleteCalibration() {
+  if (!confirm(`Delete ${current.name ?? current.id} with its statistics?`)) return;
+  await request("DELETE", current.path);
+  await open("");
+}
+
+async function deleteResult(job) {
+  if (!confirm(`Delete the result of ${recipeTitle(job)}?`)) return;
+  await request("DELETE", `v1/jobs/${job.id}`);
+  await loadResults();
 }
 
 async function replayableFit() {
@@ -131,14 +180,15 @@ async function loadResults() {
   const { items } = await request("GET", `v1/jobs?${query}`);
   const saver = (file, name) => (job) => perform(() => download(job, file, name));
   drawComparison(items.reverse(), {
-    Inspect: { layers: (job) => perform(() => findLosses(job)) },
+    Inspect: { layers: (job) => perform(() => findLosses(job)), evaluate: (job) => perform(() => evaluate(job)) },
     Download: {
       model: saver("model", "model.quantized.onnx"),
       report: saver("report", "report.json"),
       bundle: saver("bundle", "bundle.tar"),
     },
+    Remove: { delete: (job) => perform(() => deleteResult(job)) },
   });
-  $("results").hidden = !current.model;
+  $("results").hidden = $("evaluation").hidden = !current.model;
   await loadFrontier(items);
 }
 
@@ -202,13 +252,15 @@ async function listCalibrations() {
 }
 
 async function open(id) {
-  for (const section of ["results", "losses", "frontier", "tensors"]) $(section).hidden = true;
+  for (const section of ["results", "losses", "evaluation", "frontier", "tensors"]) $(section).hidden = true;
+  for (const part of ["prepared", "scores", "evaluation-warnings", "example"]) $(part).replaceChildren();
   history.replaceState(null, "", id ? `#${id}` : location.pathname);
   current = null;
   const path = `v1/calibrations/${encodeURIComponent(id)}`;
   try {
     if (id) current = { ...(await request("GET", path)), path, tensors: [], ranges: [] };
   } finally {
+    $("manage").hidden = !current;
     await listCalibrations();
   }
   if (current) await loadResults();
@@ -244,6 +296,9 @@ onSubmit("login", () => {
   return openFromAddress();
 });
 $("method").append(...METHODS.map((method) => html("option", {}, method)));
+$("preview").onclick = () => perform(showPrepared);
+$("rename").onclick = () => perform(rename);
+$("delete").onclick = () => perform(deleteCalibration);
 $("cancel").onclick = () => running?.abort();
 $("calibrations").onchange = () => perform(() => open($("calibrations").value));
 $("filter").oninput = () => listTensors().catch(showProblem);

@@ -28,6 +28,7 @@ function request(method, path, { body, as = "json", signal, onUpload } = {}) {
 }
 
 async function readAnswer({ status, response }, as) {
+  if (status === 204) return null;
   if (status < 300) return as === "blob" ? response : JSON.parse(await response.text());
   const isProblem = response.type === "application/problem+json";
   throw new Problem(isProblem ? JSON.parse(await response.text()) : { detail: `HTTP ${status}` });

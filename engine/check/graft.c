@@ -2,6 +2,7 @@
  * and the tensors that the float model has too. */
 #include "engine/check/graft.h"
 
+#include "engine/base/text.h"
 #include "engine/graph/edit.h"
 #include "engine/graph/store.h"
 
@@ -189,7 +190,9 @@ cal_model *cal_graft(const cal_graft_pair *pair, const cal_model *floating, cons
     const cal_op *twin = cal_map_get(&pair->operators, layer->node->name);
     cal_model *model = cal_model_clone(floating);
     CAL_OWNED(cal_index) index = cal_index_create(model);
-    const cal_op *replaced = &index->ops[twin->id];
+    const cal_op *replaced = index->ops;
+    while (!cal_equal(replaced->node->name, twin->node->name))
+        replaced++;
     CAL_SCOPED(graft) self = {pair, layer, twin, model, replaced->graph, {0}};
     copy_node(&self, layer, twin->node->input[0]);
     for (size_t slot = 0; slot < CAL_MIN(twin->node->n_output, layer->node->n_output); slot++)

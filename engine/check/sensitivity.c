@@ -13,13 +13,95 @@ typedef struct {
     json_t *entry;
 } finding;
 
-static cal_status try_layer(const cal_sensitivity_request *request, const cal_model *reference,
-                            const cal_graft_pair *pair, finding *found, cal_error *err)
+typedef struct {
+    const cal_sensitivity_request *request;
+    const cal_model *reference;
+    cal_graft_pair pair;
+    cal_judge *judge;       /* of all the outputs */
+    bool needs_all_outputs; /* since some are carried, or come from a nested graph */
+} study;
+
+static void study_clear(study *self)
 {
-    CAL_OWNED(cal_model) model = cal_graft(pair, reference, found->layer);
+    cal_judge_free(self->judge);
+    cal_graft_pair_clear(&self->pair);
+}
+
+/* The names of the outputs that the layer reaches, and of the one that is scored. */
+static cal_map list_reached(const study *self, const cal_op *layer)
+{
+    const cal_index *index = self->pair.floating;
+    cal_map reached = {0};
+    cal_map_put(&reached, self->request->scored, NULL);
+    CAL_AUTO bool *changed = cal_alloc(index->op_count, sizeof *changed);
+    changed[layer->id] = true;
+    CAL_EACH (op, layer, index->op_count - layer->id)
+        CAL_EACH (output, op->outputs, changed[op->id] ? op->node->n_output : 0) {
+            if (*output && (*output)->is_output)
+                cal_map_put(&reached, (*output)->name, NULL);
+            CAL_EACH (use, *output ? (*output)->uses : NULL, (*output)->use_count)
+                changed[use->op->id] = true;
+        }
+    return reached;
+}
+
+static cal_model *clone_with_outputs(const cal_model *model, const cal_map *kept)
+{
+    cal_model *clone = cal_model_clone(model);
+    cal_graph *graph = clone->proto->graph;
+    size_t count = 0;
+    CAL_EACH (output, graph->output, graph->n_output)
+        if (cal_map_has(kept, (*output)->name))
+            graph->output[count++] = *output;
+    graph->n_output = count;
+    cal_model_tidy(clone);
+    return clone;
+}
+
+/* Batches that borrow their inputs, and own the outputs that a judge gives them. */
+typedef struct {
+    cal_samples samples;
+} borrowed;
+
+static void borrowed_clear(borrowed *self)
+{
+    CAL_EACH (batch, self->samples.batches, self->samples.count)
+        cal_tensors_clear(&batch->outputs);
+    free(self->samples.batches);
+}
+
+/* Even its basic optimisations make the runtime quantize what stands beside a graft. */
+static const cal_optimization as_grafted = CAL_OPTIMIZE_NONE;
+
+/* In a model with many heads, a layer of one head is tried without the others. */
+static cal_status score_reached(const study *self, const cal_map *reached, const cal_op *layer,
+                                cal_verdict *out, cal_error *err)
+{
+    const cal_sensitivity_request *request = self->request;
+    CAL_SCOPED(borrowed) own = {0};
+    CAL_EACH (batch, request->samples->batches, request->samples->count) {
+        CAL_PUSH(own.samples.batches, own.samples.count, *batch);
+        own.samples.batches[own.samples.count - 1].outputs = (cal_tensors){0};
+    }
+    CAL_OWNED(cal_model) part = clone_with_outputs(self->reference, reached);
+    CAL_OWNED(cal_model) grafted = cal_graft(&self->pair, part, layer);
+    CAL_OWNED(cal_judge) judge = NULL;
+    CAL_TRY(cal_judge_create(request->context, part, &own.samples, request->metric, &judge, err));
+    return cal_judge_score(judge, grafted, as_grafted, 0, out, err);
+}
+
+static cal_status try_layer(const study *self, finding *found, cal_error *err)
+{
+    const cal_graph *graph = self->reference->proto->graph;
+    const cal_op *twin = cal_map_get(&self->pair.operators, found->twin->name);
+    CAL_SCOPED(cal_map) reached = list_reached(self, twin);
     CAL_SCOPED(cal_verdict) verdict = {0};
-    /* Even its basic optimisations make the runtime quantize what stands beside a graft. */
-    CAL_TRY(cal_judge_score(request->judge, model, CAL_OPTIMIZE_NONE, 0, &verdict, err));
+    if (4 * reached.count < graph->n_output && !self->needs_all_outputs) {
+        CAL_TRY(score_reached(self, &reached, found->layer, &verdict, err));
+    } else {
+        CAL_OWNED(cal_model) grafted = cal_graft(&self->pair, self->reference, found->layer);
+        CAL_TRY(cal_judge_score(self->judge, grafted, as_grafted, 0, &verdict, err));
+    }
     found->noise = verdict.noise;
     found->entry = json_pack("{so so}", "node", cal_json_text(found->twin->name), "type",
                              cal_json_text(found->twin->op_type));
@@ -58,14 +140,22 @@ cal_status cal_sensitivity_measure(const cal_sensitivity_request *request, json_
         cal_model_import(reference, (*import)->domain, (int)(*import)->version);
     CAL_OWNED(cal_index) candidate = cal_index_create(request->candidate);
     CAL_OWNED(cal_network) network = cal_network_create(reference);
-    CAL_SCOPED(cal_graft_pair) pair = cal_graft_pair_create(network->index, candidate);
+    size_t graph_count = 0;
+    free((void *)cal_model_graphs(reference, &graph_count));
+    CAL_SCOPED(study)
+    self = {.request = request,
+            .reference = reference,
+            .pair = cal_graft_pair_create(network->index, candidate)};
+    CAL_TRY(cal_judge_create(request->context, request->reference, request->samples,
+                             request->metric, &self.judge, err));
+    self.needs_all_outputs = graph_count > 1 || request->samples->batches->sequence;
     size_t count = 0;
-    CAL_AUTO finding *findings = pair_layers(network, &pair, &count);
+    CAL_AUTO finding *findings = pair_layers(network, &self.pair, &count);
 
     cal_status status = CAL_OK;
     for (size_t i = 0; i < count && status == CAL_OK; i++) {
         cal_progress(request->context, "sensitivity", i, count);
-        status = try_layer(request, reference, &pair, &findings[i], err);
+        status = try_layer(&self, &findings[i], err);
     }
     if (count)
         qsort(findings, count, sizeof *findings, worst_first);

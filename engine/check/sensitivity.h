@@ -7,7 +7,9 @@ typedef struct {
     const cal_context *context;
     const cal_model *reference; /* prepared; its layers pair with the candidate's by node name */
     const cal_model *candidate;
-    cal_judge *judge;
+    const cal_samples *samples;
+    const cal_metric *metric;
+    const char *scored; /* the output that the metric reads */
 } cal_sensitivity_request;
 
 /* [{node, type, sqnr_db, rare_sqnr_db, score, drop}], worst first. */

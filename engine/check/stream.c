@@ -1,5 +1,6 @@
 #include "engine/check/stream.h"
 
+#include "engine/check/example.h"
 #include "engine/check/score.h"
 
 enum { REFERENCE, CANDIDATE, BATCHES_BETWEEN_REPORTS = 16 /* for each thread */ };
@@ -84,6 +85,11 @@ cal_status cal_score_stream(const cal_stream_request *request, cal_verdict *out,
     CAL_TRY(cal_metric_spec_choose(request->metric, request->reference,
                                    &work.last.batches[REFERENCE], &work.last.outputs[REFERENCE],
                                    &work.spec, err));
+    json_auto_t *example = NULL;
+    if (request->example)
+        CAL_TRY(cal_example_describe(
+            context, cal_metric_names[work.spec.metric], &work.last.batches[REFERENCE].inputs,
+            &work.last.outputs[REFERENCE], &work.last.outputs[CANDIDATE], &example, err));
 
     int threads = cal_feed_has_carry(feed) ? 1 : context->threads;
     CAL_SCOPED(cal_score) score = {.spec = &work.spec};
@@ -97,5 +103,6 @@ cal_status cal_score_stream(const cal_stream_request *request, cal_verdict *out,
         cal_progress(context, "evaluating", samples, cal_feed_sample_count(feed));
     }
     *out = cal_score_verdict(&score, samples);
+    json_object_set(out->details, "example", example);
     return CAL_OK;
 }

@@ -9,6 +9,7 @@ typedef struct {
     cal_optimization optimization; /* the candidate's */
     cal_feed *feed;
     const cal_metric *metric;
+    bool example; /* adds one of the first sample to the verdict's details; see example.h */
 } cal_stream_request;
 
 /* With `carry`, each model is fed its own state, so that errors build up as they would in use. The

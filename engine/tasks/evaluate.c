@@ -106,7 +106,9 @@ static cal_status score(evaluation *work, json_t **out, cal_error *err)
                                   .reference = work->reference.model,
                                   .candidate = work->candidate.model,
                                   .feed = feed,
-                                  .metric = &work->metric};
+                                  .metric = &work->metric,
+                                  .example =
+                                      json_is_true(json_object_get(work->task->input, "example"))};
     CAL_SCOPED(cal_verdict) verdict = {0};
     json_auto_t *warnings = json_array();
     CAL_TRY(score_as_it_runs(&request, &verdict, warnings, err));
@@ -141,10 +143,9 @@ static cal_status add_sensitivity(evaluation *work, json_t *result, cal_error *e
     CAL_TRY(cal_samples_load(context, twin, &work->data, &samples, err));
     cal_metric metric = work->metric;
     metric.name = cal_json_string_at(result, "metric");
-    CAL_OWNED(cal_judge) judge = NULL;
-    CAL_TRY(cal_judge_create(context, twin, &samples, &metric, &judge, err));
 
-    cal_sensitivity_request request = {context, twin, work->candidate.model, judge};
+    cal_sensitivity_request request = {context,  twin,    work->candidate.model,
+                                       &samples, &metric, cal_json_string_at(result, "output")};
     json_t *layers = NULL;
     CAL_TRY(cal_sensitivity_measure(&request, &layers, err));
     json_object_set_new(result, "sensitivity", layers);

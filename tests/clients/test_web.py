@@ -51,6 +51,9 @@ class Page:
                 self[selector].send_keys("\n".join(map(str, paths)))
         self["#start"].click()
 
+    def press(self, row, label):
+        self.row(row)[-1].find_element(By.XPATH, f"button[.='{label}']").click()
+
     def row(self, name):
         return self.browser.find_elements(By.XPATH, f"//tr[th='{name}']/td")
 
@@ -226,3 +229,83 @@ def test_a_point_of_the_frontier_is_built_by_a_click(page, start_daemon, tmp_pat
     assert built["request"] == frontier[-1]["recipe"]
     assert downloaded_model(page, tmp_path) == daemon.download(built).model
     assert len(page.all("#frontier-plot .point")) == len(frontier)
+
+
+def test_the_preprocessing_form_shows_a_sample_and_is_used(page, start_daemon, tmp_path):
+    Image.new("RGB", (40, 30), (255, 0, 0)).save(image := tmp_path / "red.png")
+    daemon = start_daemon()
+    page.open(daemon.url)
+    page["#preprocessing summary"].click()
+    page["#resize"].send_keys("20")
+    page["#crop"].send_keys("16")
+    page["#scale"].send_keys("2/255")
+    Select(page["#channel_order"]).select_by_visible_text("bgr")
+    page["#model-files"].send_keys(str(tmp_path / "model.onnx"))
+    page["#data-files"].send_keys(str(image))
+    page["#preview"].click()
+    assert not page.settle()
+    page.screenshot("prepared")
+    assert page["#prepared figcaption"].text == "Input input [1, 3, 16, 16], 0 to 2"
+    script = "return [...arguments[0].getContext('2d').getImageData(0, 0, 1, 1).data]"
+    assert page.browser.execute_script(script, page["#prepared canvas"]) == [0, 0, 255, 255]
+    page["#start"].click()
+    assert not page.settle()
+    [fit] = daemon.get("/v1/jobs?kind=partial_fit").json["items"]
+    steps = {"resize": 20, "crop": 16, "scale": 2 / 255, "channel_order": "bgr"}
+    assert fit["request"]["preprocess"] == steps
+
+
+def test_budgets_and_an_evaluation_on_held_out_data(page, start_daemon, tmp_path):
+    held = builders.samples(MODEL, 24, seed=5)
+    np.savez(tmp_path / "held.npz", **held, y=builders.run(MODEL, held)["logits"].argmax(1))
+    daemon = start_daemon()
+    page.open(f"{daemon.url}/#{daemon.calibrate(MODEL, DATA)}")
+    page["#max-size"].send_keys("95")
+    page["#max-drop"].send_keys("0.2")
+    page["#again"].click()
+    assert "held-out" in page.settle()
+    page["#held-files"].send_keys(str(tmp_path / "held.npz"))
+    page["#labels"].send_keys("y")
+    page["#again"].click()
+    assert not page.settle()
+    [job] = daemon.get("/v1/jobs?kind=quantize").json["items"]
+    assert job["request"]["size"] == {"max_ratio": 0.95}
+    assert (job["result"]["accuracy"]["max_drop"], job["result"]["accuracy"]["samples"]) == (
+        0.2,
+        24,
+    )
+    page.press("Inspect", "evaluate")
+    assert not page.settle()
+    page.screenshot("evaluation")
+    assert "on 24 held-out samples: top1 is" in page["#scores"].text
+    captions = [caption.text.split(" [")[0] for caption in page.all("#example figcaption")]
+    assert captions == ["Input input", "Float logits", "Quantized logits"]
+
+
+def test_rename_and_delete(page, start_daemon):
+    daemon = start_daemon()
+    calibration = daemon.calibrate(MODEL, DATA)
+    daemon.quantize(calibration)
+    page.open(f"{daemon.url}/#{calibration}")
+    page["#rename"].click()
+    page.browser.switch_to.alert.send_keys(MARKUP)
+    page.browser.switch_to.alert.accept()
+    assert not page.settle()
+    assert Select(page["#calibrations"]).first_selected_option.text == f"{MARKUP} (32 samples)"
+    for press, listing in (
+        (lambda: page.press("Remove", "delete"), "/v1/jobs?kind=quantize"),
+        (page["#delete"].click, "/v1/calibrations"),
+    ):
+        press()
+        page.browser.switch_to.alert.accept()
+        assert not page.settle()
+        assert daemon.get(listing).json["items"] == []
+
+
+def test_a_failed_attempt_leaves_no_calibration(page, start_daemon, tmp_path):
+    np.save(tmp_path / "wrong.npy", np.zeros((4, 5), np.float32))
+    daemon = start_daemon()
+    page.open(daemon.url)
+    page.choose([tmp_path / "model.onnx"], [tmp_path / "wrong.npy"])
+    assert page.settle()
+    assert daemon.get("/v1/calibrations").json["items"] == []

@@ -96,3 +96,19 @@ def test_a_reader_is_scored_by_its_transcript(daemon, blank):
     assert (late["metric"], late["score"]) == ("transcript_agreement", 1)
     merged = evaluate(daemon, reader([0, 1, 1, 3, 4, 5, 6, 7]), reference, data)
     assert merged["score"] == 0.75
+
+
+def test_a_head_is_measured_without_the_others(daemon):
+    def sensitivity(heads):
+        g = Graph()
+        x = g.op("Relu", g.dense(g.input("x", ["N", 16]), 16, 16))
+        model = g.model({g.dense(x, 16, 4, out=f"y{i}"): ["N", 4] for i in range(heads)})
+        dataset = daemon.upload_dataset(samples(model))
+        recipe = {"form": "stored", "rounding": "nearest", "bias_correction": "none"}
+        job = daemon.quantize(daemon.calibrate(model, dataset), **recipe).job["id"]
+        layers = daemon.evaluate(job=job, dataset=dataset, sensitivity=True)["sensitivity"]
+        return {layer["node"]: (layer["sqnr_db"], layer["score"]) for layer in layers}
+
+    few, many = sensitivity(2), sensitivity(12)
+    assert len(many) == 13
+    assert [many[head] for head in ("gemm2", "gemm3")] == [few["gemm2"], few["gemm3"]]

@@ -20,13 +20,13 @@ const char *const cal_companion_names[] = {"config.json",
                                            "special_tokens_map.json",
                                            "tokenizer.json",
                                            "tokenizer_config.json",
+                                           "vocab.json",
                                            NULL};
 
 bool cal_is_companion(const char *path)
 {
     static const char *const others[] = {"added_tokens.json", "generation_config.json",
-                                         "merges.txt",        "vocab.json",
-                                         "vocab.txt",         NULL};
+                                         "merges.txt", "vocab.txt", NULL};
     static const char *const notices[] = {"readme", "license", "licence", "copying"};
     const char *base = cal_path_base(path);
     CAL_EACH (notice, notices, CAL_COUNT(notices))
