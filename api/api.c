@@ -6,6 +6,7 @@
 #include "api/records/resource.h"
 #include "api/routes.h"
 #include "engine/base/text.h"
+#include "storage/kept_files.h"
 #include "storage/replies.h"
 
 #include <string.h>
@@ -84,7 +85,8 @@ static cal_status run_handler(cal_api *api, cal_call *call, const cal_outcome *o
 
     if (outcome && cal_repair_is_due(outcome))
         return cal_repair_finish(api, outcome, err);
-    if (outcome && outcome->error.status != CAL_OK) {
+    /* A deletion goes ahead without its task's result. */
+    if (outcome && outcome->error.status != CAL_OK && !call->route->frees_space) {
         *err = outcome->error;
         return err->status;
     }
@@ -117,18 +119,23 @@ static cal_status transact(cal_api *api, cal_call *call, const cal_outcome *outc
     return status;
 }
 
-void cal_api_handle(cal_api *api, cal_call *call)
+/* Unpinning makes room too, since it lets a resource expire. */
+static bool frees_space(const cal_call *call)
 {
-    /* Deleting makes room, but first needs a little for its own commit. */
-    if (transact(api, call, NULL) == CAL_NO_SPACE && call->route->frees_space) {
-        cal_store_set_reserve(api->store, false);
-        transact(api, call, NULL);
-    }
+    return call->route->frees_space || (cal_equal(call->route->method, "PATCH") &&
+                                        json_is_false(json_object_get(call->body, "pinned")));
 }
 
-void cal_api_finish(cal_api *api, cal_call *call, const cal_outcome *outcome)
+void cal_api_handle(cal_api *api, cal_call *call, const cal_outcome *outcome)
 {
-    transact(api, call, outcome);
+    /* Deleting makes room, but first needs some for its own commit. */
+    if (transact(api, call, outcome) == CAL_NO_SPACE && frees_space(call)) {
+        cal_store_set_reserve(api->store, false);
+        transact(api, call, outcome);
+        cal_store_set_reserve(api->store, true);
+    }
+    if (call->route->frees_space && call->reply.status == 204)
+        cal_kept_files_forget(api->store, call->id);
 }
 
 void cal_api_refresh(cal_api *api, cal_call *call)

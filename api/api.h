@@ -11,7 +11,7 @@ typedef struct {
     int64_t max_queue;
     double checkpoint_seconds;
     bool draining;
-    const char *creator; /* during a call that may only see what its token made: that one's name */
+    const char *creator; /* the token's name, if this call or job may only see what it made */
     json_t *progress;    /* {job: progress} of the running jobs, kept by the scheduler */
     /* These two tell the scheduler what has changed, and it clears them. After a rollback they may
      * report a change that did not happen. */
@@ -39,12 +39,12 @@ const cal_file *cal_outcome_file(const cal_outcome *outcome, const char *role); 
 cal_status cal_outcome_require(const cal_outcome *outcome, const char *role, const cal_file **out,
                                cal_error *err);
 
-/* Sets the call's reply or its task. The task may be dropped, and the call handled again later. */
-void cal_api_handle(cal_api *api, cal_call *call);
-
-/* Sets the reply, or leaves it unset if the call must be handled again: when the task's inputs have
- * changed meanwhile, or when the task only verified or repaired them. */
-void cal_api_finish(cal_api *api, cal_call *call, const cal_outcome *outcome);
+/* Without an outcome, this sets the call's reply or its task. The task may be dropped, and the call
+ * handled again later.
+ *
+ * With that task's outcome it sets the reply, or leaves it unset if the call must be handled again:
+ * when the task's inputs have changed meanwhile, or when it only verified or repaired them. */
+void cal_api_handle(cal_api *api, cal_call *call, const cal_outcome *outcome);
 
 /* Brings the reply of a call that waited up to date. */
 void cal_api_refresh(cal_api *api, cal_call *call);

@@ -31,6 +31,7 @@ static const struct {
     {"method_not_allowed", {405, "Method Not Allowed"}},
     {"precondition_failed", {412, "Precondition Failed"}},
     {"range_not_satisfiable", {416, "Range Not Satisfiable"}},
+    {"client_gone", {499, "Client Closed Request"}}, /* only the log shows it */
     {"shutting_down", {503, "Service Unavailable"}},
     {"not_ready", {503, "Service Unavailable"}},
 };

@@ -29,10 +29,10 @@ struct cal_route {
     double wait_seconds;            /* the default of ?wait= */
     cal_body_kind body;
     cal_lane lane;
-    bool is_public;  /* needs no token, and ignores its query */
-    bool only_reads; /* though it is no GET, so a read-only token may use it */
-    bool shows_all;  /* so a token that is limited to what it made may not use it */
-    bool frees_space;
+    bool is_public;   /* needs no token, and ignores its query */
+    bool only_reads;  /* though it is no GET, so a read-only token may use it */
+    bool shows_all;   /* so a token that is limited to what it made may not use it */
+    bool frees_space; /* so it works on a full disk, and is finished even if its task fails */
 };
 
 extern const cal_route cal_routes[];

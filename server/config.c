@@ -53,8 +53,11 @@ static const setting settings[] = {
     {"max-queue", "N", AT(max_queue), "1000", "unfinished jobs", COUNT, 1, 0},
     {"max-connections", "N", AT(max_connections), "512", "open connections", COUNT, 1, 100000},
     {"idle-timeout", "TIME", AT(idle_seconds), "60s", "of a silent connection", SECONDS, 1, 86400},
-    {"worker-memory", "SIZE", AT(worker_memory_bytes), NULL, "of one worker (80% of memory)",
+    {"total-memory", "SIZE", AT(total_memory_bytes), NULL, "of all workers (80% of memory)",
      BYTES, 1, 0},
+    {"worker-memory", "SIZE", AT(worker_memory_bytes), NULL, "of one worker (--total-memory)",
+     BYTES, 1, 0},
+    {"max-kept", "SIZE", AT(max_kept_bytes), "4G", "on disk, to speed up later jobs", BYTES, 0, 0},
     {"task-timeout", "TIME", AT(task_seconds), "30m", "of reading an upload, or compute_ranges",
      SECONDS, 0.001, 0},
     {"job-timeout", "TIME", AT(job_seconds), "24h", "of one step of a job", SECONDS, 0.001, 0},
@@ -186,7 +189,7 @@ cal_status cal_config_read(int argc, char **argv, const char *const *only, cal_c
                            const char **operand, cal_error *err)
 {
     cal_quota quota = cal_quota_of_process();
-    *out = (cal_config){.workers = quota.cores, .worker_memory_bytes = quota.memory_bytes / 5 * 4};
+    *out = (cal_config){.workers = quota.cores, .total_memory_bytes = quota.memory_bytes / 5 * 4};
     CAL_TRY(read_environment(out, only, err));
     for (char **cursor = argv + 1; cursor < argv + argc; cursor++) {
         if (cal_is_one_of(*cursor, CAL_NAMES("--help", "-h")))
@@ -198,6 +201,8 @@ cal_status cal_config_read(int argc, char **argv, const char *const *only, cal_c
         else
             return cal_fail(err, CAL_INVALID, "usage", "'%s' is not expected; see --help", *cursor);
     }
+    if (!out->worker_memory_bytes)
+        out->worker_memory_bytes = out->total_memory_bytes;
     return CAL_OK;
 }
 

@@ -14,7 +14,8 @@ typedef struct {
     bool allow_anonymous, no_sandbox, help;
     int64_t workers, jobs, max_attempts;
     int64_t max_upload_bytes, max_json_bytes, max_expanded_bytes, max_image_pixels;
-    int64_t max_protobuf_depth, max_json_depth, max_queue, max_connections, worker_memory_bytes;
+    int64_t max_protobuf_depth, max_json_depth, max_queue, max_connections;
+    int64_t total_memory_bytes, worker_memory_bytes, max_kept_bytes;
     double idle_seconds, task_seconds, job_seconds, warm_seconds, checkpoint_seconds;
     double drain_seconds, head_start_seconds, keep_jobs_seconds, keep_unused_seconds;
 } cal_config;

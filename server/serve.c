@@ -111,10 +111,10 @@ static void signal_received(uv_signal_t *handle, int number)
         self->deadline_ms = 0;
         return;
     }
-    cal_log(CAL_INFO, "draining", "{s:s}", "signal", sigabbrev_np(number));
     self->deadline_ms = uv_now(handle->loop) + (uint64_t)(self->config.drain_seconds * 1000);
     cal_frontend_quiesce(self->frontend);
     cal_service_drain(self->service);
+    cal_log(CAL_INFO, "draining", "{s:s}", "signal", sigabbrev_np(number)); /* no job starts now */
     uv_timer_init(handle->loop, &self->shutdown_timer);
     self->shutdown_timer.data = self;
     uv_timer_start(&self->shutdown_timer, continue_shutdown, SHUTDOWN_TICK_MS, SHUTDOWN_TICK_MS);

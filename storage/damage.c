@@ -1,14 +1,15 @@
 #include "storage/damage.h"
 
-#include "engine/base/digest.h"
 #include "engine/base/text.h"
 #include "storage/database.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { TRUSTED_SECONDS = 24 * 3600, MAX_VERDICTS = 4096 };
 
@@ -81,6 +82,39 @@ json_t *cal_damaged_roles(cal_store *store, const char *id)
                    "  CROSS JOIN records ON id = owner WHERE parent = ?1)"
                    "  AND EXISTS (SELECT 1 FROM records WHERE parent = ?1)",
                    "s", id);
+}
+
+static char *note_path(const cal_store *store, const char *digest)
+{
+    return cal_format("%s/to-mend/%s", store->folder, digest);
+}
+
+void cal_damage_note(const cal_store *store, const char *digest)
+{
+    CAL_AUTO char *path = note_path(store, digest);
+    if (cal_is_digest(digest))
+        (void)mknod(path, S_IFREG | S_IRUSR, 0);
+}
+
+bool cal_damage_next_note(const cal_store *store, cal_digest *out)
+{
+    CAL_AUTO char *path = note_path(store, "");
+    DIR *folder = opendir(path);
+    if (!folder)
+        return false;
+    const struct dirent *entry;
+    while ((entry = readdir(folder)) && !cal_is_digest(entry->d_name))
+        continue;
+    if (entry)
+        memcpy(out->hex, entry->d_name, sizeof out->hex);
+    closedir(folder);
+    return entry;
+}
+
+bool cal_damage_clear_note(const cal_store *store, const char *digest)
+{
+    CAL_AUTO char *path = note_path(store, digest);
+    return unlink(path) == 0;
 }
 
 void cal_verification_add(cal_verification *verification, const cal_store *store,

@@ -5,6 +5,7 @@
  * them. The database also lists the damaged files, so that their owners can say so. */
 #pragma once
 
+#include "engine/base/digest.h"
 #include "storage/store.h"
 
 typedef enum { CAL_UNVERIFIED, CAL_SOUND, CAL_DAMAGED } cal_condition;
@@ -17,6 +18,12 @@ void cal_file_note_sound(cal_store *store, const char *path);
 
 /* The roles in which a record has damaged files, and "fits" if a child of it has any. */
 json_t *cal_damaged_roles(cal_store *store, const char *id);
+
+/* How a backup or check, which cannot write to the database, tells the daemon of a damaged file.
+ * The note is best effort, and stays until it is cleared. */
+void cal_damage_note(const cal_store *store, const char *digest);
+bool cal_damage_next_note(const cal_store *store, cal_digest *out);
+bool cal_damage_clear_note(const cal_store *store, const char *digest);
 
 /* Files to hash, and what was found. Zero is empty. */
 typedef struct {

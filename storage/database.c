@@ -4,11 +4,14 @@
 
 #include <errno.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
+
+enum { LEAST_LOG_BYTES = 1 << 16 };
 
 cal_status cal_database_fail_damaged(const cal_store *store, const char *sign, cal_error *err)
 {
@@ -18,7 +21,7 @@ cal_status cal_database_fail_damaged(const cal_store *store, const char *sign, c
                     store->folder, sign, store->folder);
 }
 
-static void record_failure(cal_store *store)
+void cal_database_note_failure(cal_store *store)
 {
     int cause = errno; /* SQLite keeps it for some failures only */
     cal_error *err = &store->failure;
@@ -43,10 +46,10 @@ void cal_database_script(cal_store *store, const char *sql)
     errno = 0;
     if (store->failure.status == CAL_OK &&
         sqlite3_exec(store->database, sql, NULL, NULL, NULL) != SQLITE_OK)
-        record_failure(store);
+        cal_database_note_failure(store);
 }
 
-static sqlite3_stmt *prepare(cal_store *store, const char *sql)
+sqlite3_stmt *cal_database_prepare(cal_store *store, const char *sql)
 {
     sqlite3_stmt *statement = cal_map_get(&store->statements, sql);
     if (!statement && sqlite3_prepare_v3(store->database, sql, -1, SQLITE_PREPARE_PERSISTENT,
@@ -86,7 +89,7 @@ static void read_rows(cal_store *store, sqlite3_stmt *statement, json_t *rows)
         }
     }
     if (code != SQLITE_DONE)
-        record_failure(store);
+        cal_database_note_failure(store);
 }
 
 json_t *cal_sql(cal_store *store, const char *sql, const char *types, ...)
@@ -95,9 +98,9 @@ json_t *cal_sql(cal_store *store, const char *sql, const char *types, ...)
     if (store->failure.status != CAL_OK)
         return rows;
     errno = 0;
-    sqlite3_stmt *statement = prepare(store, sql);
+    sqlite3_stmt *statement = cal_database_prepare(store, sql);
     if (!statement) {
-        record_failure(store);
+        cal_database_note_failure(store);
         return rows;
     }
     va_list arguments;
@@ -107,7 +110,7 @@ json_t *cal_sql(cal_store *store, const char *sql, const char *types, ...)
     if (code == SQLITE_OK)
         read_rows(store, statement, rows);
     else
-        record_failure(store);
+        cal_database_note_failure(store);
     sqlite3_reset(statement);
     sqlite3_clear_bindings(statement);
     if (store->failure.status != CAL_OK)
@@ -138,16 +141,35 @@ static void sql_verified(sqlite3_context *context, int count, sqlite3_value **va
         sqlite3_result_error_code(context, SQLITE_CORRUPT);
 }
 
+static char *uri_of(const char *path, const char *query)
+{
+    CAL_AUTO char *escaped = cal_alloc(3 * strlen(path) + 1, 1);
+    for (char *end = escaped; *path; path++)
+        end += sprintf(end, strchr("%?#", *path) ? "%%%02X" : "%c", *path);
+    return cal_format("file:%s?%s", escaped, query);
+}
+
 cal_status cal_database_open(cal_store *store, const char *name, int flags, cal_error *err)
 {
     CAL_AUTO char *path = cal_format("%s/%s", store->folder, name);
     CAL_AUTO char *log = cal_format("%s-wal", path);
     bool has_log = access(log, F_OK) == 0;
-    if (sqlite3_open_v2(path, &store->database, flags | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK)
-        record_failure(store);
+    CAL_AUTO char *index = cal_format("%s-shm", path);
+    /* Even a reader of a database with a log makes the log and its index if they are missing. Where
+     * it cannot, no daemon can be writing either, and so it may do without locks. */
+    bool is_frozen =
+        flags & SQLITE_OPEN_READONLY && (!has_log || access(index, F_OK) != 0) &&
+        (access(store->folder, W_OK) != 0 || cal_disk_free_bytes(store->folder) < LEAST_LOG_BYTES);
+    CAL_AUTO char *uri = uri_of(path, !is_frozen ? "" : has_log ? "vfs=unix-none" : "immutable=1");
+    if (sqlite3_open_v2(uri, &store->database, flags | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_URI,
+                        NULL) != SQLITE_OK)
+        cal_database_note_failure(store);
+    if (is_frozen)
+        cal_database_script(store,
+                            "PRAGMA locking_mode = EXCLUSIVE"); /* the index stays in memory */
     sqlite3 *database = store->database;
     sqlite3_db_config(database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, (int)has_log, NULL);
-    sqlite3_busy_timeout(database, 5000);
+    sqlite3_busy_timeout(database, CAL_BUSY_TIMEOUT_MS);
     sqlite3_create_function(database, "checksum", 1, SQLITE_UTF8, NULL, sql_checksum, NULL, NULL);
     sqlite3_create_function(database, "verified", 2, SQLITE_UTF8, NULL, sql_verified, NULL, NULL);
     store->version = (int)json_integer_value(cal_sql_row(store, "PRAGMA user_version", ""));

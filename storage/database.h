@@ -8,6 +8,8 @@
 
 #define CAL_DATABASE_NAME "calibd.db"
 
+enum { CAL_PAGE_BYTES = 4096 /* SQLite's default */, CAL_BUSY_TIMEOUT_MS = 5000 };
+
 /* Databases have checksums and count their commits from this version on. */
 enum { CAL_FIRST_CHECKED_VERSION = 2 };
 #define CAL_SCHEMA_CHECKSUM                                                                        \
@@ -30,6 +32,8 @@ struct cal_store {
     /* A commit failed. It may yet reappear in a recovery, so the files that it names must stay
      * until another commit has overwritten it. */
     bool in_doubt;
+    int64_t pages;          /* of the database, at its last commit */
+    int64_t reserved_bytes; /* -1 while the reserve is given up */
 
     json_t *suspects; /* the set of digests that may have lost their last owner */
     json_t *borrowed; /* {digest: the number of tasks reading it} */
@@ -49,6 +53,8 @@ cal_status cal_store_lock(const cal_store *store, cal_error *err);
 
 /* Opens a database in the folder, refusing a newer or foreign one. Until cal_database_migrate(),
  * reading and closing it leave it and its log as they are.
+ *
+ * A folder that cannot be written to can still be opened with SQLITE_OPEN_READONLY.
  *
  * Its SQL has two more functions: checksum(TEXT), and verified(TEXT, CHECKSUM), which gives the
  * text or fails. */
@@ -71,11 +77,21 @@ void cal_database_script(cal_store *store, const char *sql);
  * the array of them. */
 json_t *cal_sql(cal_store *store, const char *sql, const char *types, ...);
 
+/* For a statement that cal_sql() cannot run. The store owns it; NULL is a failure, to be noted. */
+sqlite3_stmt *cal_database_prepare(cal_store *store, const char *sql);
+void cal_database_note_failure(cal_store *store); /* SQLite's last, unless there is one already */
+
 /* The first row, or NULL. */
 #define cal_sql_row(...) json_array_get(cal_sql(__VA_ARGS__), 0)
 
 /* The `role` of a row of `files`, less the number of an appended file. */
 #define CAL_SERIES_ROLE "substr(role, 1, instr(role || '+', '+') - 1)"
+
+bool cal_is_digest(const char *name);
+
+/* If this process is root's, gives a file to the owner of `model`, so that a service that runs as
+ * that user can still open it. */
+cal_status cal_give_to_owner_of(const char *model, const char *path, cal_error *err);
 
 /* Makes a folder's entries durable. */
 cal_status cal_sync_folder(const char *path, cal_error *err);

@@ -160,6 +160,16 @@ cal_file cal_file_find(cal_store *store, const char *owner, const char *role)
     return file_of_row(store, owner, role, json_array_get(find_rows(store, owner, role), 0));
 }
 
+cal_file cal_file_find_by_digest(cal_store *store, const char *digest)
+{
+    const json_t *row = cal_sql_row(store,
+                                    "SELECT json_array(sha256, size_bytes, owner, " CAL_SERIES_ROLE
+                                    ") FROM files WHERE sha256 = ? LIMIT 1",
+                                    "s", digest);
+    return file_of_row(store, json_string_value(json_array_get(row, 2)),
+                       json_string_value(json_array_get(row, 3)), row);
+}
+
 cal_file_series cal_file_find_series(cal_store *store, const char *owner, const char *role)
 {
     cal_file_series series = {.paths = cal_store_own(store, json_array())};
@@ -198,7 +208,7 @@ void cal_files_borrow(cal_store *store, const json_t *paths, int change)
     }
 }
 
-static bool is_digest(const char *name)
+bool cal_is_digest(const char *name)
 {
     size_t length = strlen(name);
     return length + 1 == sizeof(cal_digest) && strspn(name, "0123456789abcdef") == length;
@@ -213,7 +223,7 @@ json_t *cal_files_unowned(cal_store *store)
         return digests;
     size_t kept = json_array_size(store->owned);
     for (const struct dirent *entry; (entry = readdir(folder));) {
-        if (is_digest(entry->d_name) && !is_owned(store, entry->d_name) &&
+        if (cal_is_digest(entry->d_name) && !is_owned(store, entry->d_name) &&
             store->failure.status == CAL_OK)
             json_array_append_new(digests, json_string(entry->d_name));
         json_array_remove(store->owned,
@@ -250,14 +260,15 @@ static void delete_file(cal_store *store, const char *digest,
         close_later(user, fd);
 }
 
-void cal_files_sweep(cal_store *store, void (*close_later)(void *user, int fd), void *user)
+bool cal_files_sweep(cal_store *store, void (*close_later)(void *user, int fd), void *user)
 {
     for (size_t i = 0; i < json_array_size(store->replaced); i++)
         close_later(user, (int)json_integer_value(json_array_get(store->replaced, i)));
     json_array_clear(store->replaced);
     if (!json_object_size(store->suspects) || store->in_doubt ||
         flock(store->files_fd, LOCK_EX | LOCK_NB) != 0)
-        return;
+        return false;
+    bool deleted = false;
     cal_store_begin(store, store->durability);
     const char *digest;
     json_t *value;
@@ -271,9 +282,11 @@ void cal_files_sweep(cal_store *store, void (*close_later)(void *user, int fd), 
             break;
         if (!owned)
             delete_file(store, digest, close_later, user);
+        deleted |= !owned;
         json_object_del(store->suspects, digest);
     }
     cal_error ignored; /* what is left waits for the next sweep */
     cal_store_end(store, CAL_OK, &ignored);
     flock(store->files_fd, LOCK_UN);
+    return deleted;
 }

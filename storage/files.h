@@ -21,6 +21,7 @@ cal_status cal_file_sync(const cal_file *file, cal_error *err);
 void cal_file_put(cal_store *store, const char *owner, const char *role, const cal_file *file);
 void cal_file_drop(cal_store *store, const char *owner, const char *role);
 cal_file cal_file_find(cal_store *store, const char *owner, const char *role);
+cal_file cal_file_find_by_digest(cal_store *store, const char *digest); /* under any owner */
 
 /* A role can be made of several files, so that adding to it need not rewrite it. */
 typedef struct {
@@ -47,5 +48,6 @@ json_t *cal_files_unowned(cal_store *store);
 void cal_files_suspect_unowned(cal_store *store);
 
 /* Deletes the files that lost their last owner. Call it outside a transaction. Freeing a large
- * file's blocks takes time, so its last descriptor goes to `close_later`. */
-void cal_files_sweep(cal_store *store, void (*close_later)(void *user, int fd), void *user);
+ * file's blocks takes time, so its last descriptor goes to `close_later`. Returns whether it
+ * deleted any. */
+bool cal_files_sweep(cal_store *store, void (*close_later)(void *user, int fd), void *user);

@@ -3,6 +3,7 @@
 #include "engine/base/file.h"
 #include "engine/base/json.h"
 #include "engine/base/text.h"
+#include "storage/damage.h"
 #include "storage/database.h"
 #include "storage/files.h"
 #include "storage/stamp.h"
@@ -20,14 +21,16 @@ typedef struct {
     cal_store *store;
     cal_stamp stamp;
     json_t *files; /* [{sha256, bytes, owners}]; the transaction's */
+    json_t *known; /* the set of digests that the daemon has found damaged; the transaction's */
     json_int_t records;
-    json_t *problems;
+    json_t *problems, *damaged;
 } snapshot;
 
 static void snapshot_clear(snapshot *self)
 {
     cal_store_free(self->store);
     json_decref(self->problems);
+    json_decref(self->damaged);
 }
 
 static cal_status open_snapshot(const char *folder, snapshot *self, cal_error *err)
@@ -39,14 +42,20 @@ static cal_status open_snapshot(const char *folder, snapshot *self, cal_error *e
         return cal_fail(err, CAL_IO, "io_error", "cannot lock %s/files: %m", folder);
     self->stamp = cal_stamp_read(store);
     self->problems = json_array();
+    self->damaged = json_array();
     CAL_TRY(cal_database_open(store, CAL_DATABASE_NAME, SQLITE_OPEN_READONLY, err));
     cal_store_begin(store, CAL_DURABLE);
     self->records = json_integer_value(cal_sql_row(store, "SELECT count(*) FROM records", ""));
     self->files = cal_sql(store,
                           "SELECT json_object('sha256', sha256, 'bytes', size_bytes,"
-                          "  'owners', substr(group_concat(owner || ' (' || " CAL_SERIES_ROLE
-                          " || ')', ', '), 1, 500)) FROM files GROUP BY sha256",
+                          "  'owners', json_group_array(json_object('id', owner, 'type', type,"
+                          "    'role', " CAL_SERIES_ROLE ", 'has_dataset', EXISTS ("
+                          "      SELECT 1 FROM holds CROSS JOIN records ON id = held"
+                          "      WHERE holder = owner))))"
+                          " FROM files LEFT JOIN records ON id = owner GROUP BY sha256",
                           "");
+    if (store->version >= CAL_FIRST_CHECKED_VERSION)
+        self->known = cal_sql_row(store, "SELECT json_group_object(sha256, 1) FROM damaged", "");
     return store->failure.status == CAL_OK ? CAL_OK : cal_store_end(store, CAL_OK, err);
 }
 
@@ -88,19 +97,25 @@ static char *path_in(const char *folder, const json_t *row)
     return cal_format("%s/files/%s", folder, cal_json_string_at(row, "sha256"));
 }
 
-/* Whether the file is sound; otherwise it becomes a problem. */
+/* Whether the file is sound; otherwise it is listed, and the daemon is told. */
 static bool check_file(snapshot *self, const json_t *row)
 {
     CAL_AUTO char *path = path_in(self->store->folder, row);
-    const char *owners = cal_json_string_at(row, "owners");
+    const char *digest = cal_json_string_at(row, "sha256");
     cal_digest found;
     cal_error err;
-    if (cal_digest_file(path, &found, &err) != CAL_OK)
-        json_array_append_new(self->problems, cal_json_format("%s: %s", owners, err.detail));
-    else if (!cal_equal(found.hex, cal_json_string_at(row, "sha256")))
-        json_array_append_new(self->problems, cal_json_format("%s: %s is damaged", owners, path));
-    else
+    bool is_readable = cal_digest_file(path, &found, &err) == CAL_OK;
+    if (is_readable && cal_equal(found.hex, digest))
         return true;
+    if (!is_readable && errno != ENOENT && errno != EIO) { /* such as a lack of rights */
+        json_array_append_new(self->problems, cal_json_text(err.detail));
+        return false;
+    }
+    json_array_append_new(self->damaged,
+                          json_pack("{s:o, s:O, s:b}", "path", cal_json_text(path), "owners",
+                                    json_object_get(row, "owners"), "is_known",
+                                    json_object_get(self->known, digest) != NULL));
+    cal_damage_note(self->store, digest);
     return false;
 }
 
@@ -109,9 +124,9 @@ static json_t *describe(const snapshot *self)
     json_int_t bytes = 0;
     for (size_t i = 0; i < json_array_size(self->files); i++)
         bytes += json_integer_value(json_object_get(json_array_get(self->files, i), "bytes"));
-    return json_pack("{s:I, s:I, s:I, s:O}", "records", self->records, "files",
+    return json_pack("{s:I, s:I, s:I, s:O, s:O}", "records", self->records, "files",
                      (json_int_t)json_array_size(self->files), "bytes", bytes, "problems",
-                     self->problems);
+                     self->problems, "damaged", self->damaged);
 }
 
 cal_status cal_store_check(const char *folder, json_t **out, cal_error *err)
@@ -133,6 +148,7 @@ static cal_status copy_file(const cal_store *store, const json_t *row, const cha
     CAL_SCOPED(cal_mapping) content = {0};
     CAL_TRY(cal_mapping_open(from, &content, err));
     CAL_TRY(cal_file_write(to, content.bytes, content.size_bytes, err));
+    CAL_TRY(cal_give_to_owner_of(destination, to, err));
     return cal_file_sync(&(cal_file){.path = to}, err);
 }
 
@@ -166,6 +182,8 @@ static cal_status copy_snapshot(snapshot *self, const char *destination, cal_err
     json_array_foreach (self->files, index, row)
         if (check_file(self, row))
             CAL_TRY(copy_file(self->store, row, destination, err));
+    CAL_TRY(cal_give_to_owner_of(destination, files, err));
+    CAL_TRY(cal_give_to_owner_of(destination, partial, err));
     CAL_TRY(cal_sync_folder(files, err));
     if (rename(partial, database) != 0)
         return cal_fail_errno(err, "cannot create %s", database);

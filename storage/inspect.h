@@ -1,6 +1,9 @@
-/* Backing up and verifying a data folder, with or without a daemon serving it. Both only read it,
- * and keep the daemon from deleting files meanwhile. Both give {records, files, bytes, problems:
- * [text]}, because damage is a finding and not a failure. */
+/* Backing up and verifying a data folder, with or without a daemon serving it. Both keep the daemon
+ * from deleting files meanwhile, and change nothing but to leave it a note of each damaged file.
+ *
+ * Damage is a finding and not a failure, so both give {records, files, bytes, problems: [text],
+ * damaged: [{path, is_known, owners: [{id, type, role, has_dataset}]}]}. A file `is_known` if the
+ * daemon had found the damage before, and a fit `has_dataset` if that is still stored. */
 #pragma once
 
 #include "engine/base/error.h"

@@ -46,6 +46,14 @@ json_t *cal_record_find(cal_store *store, const char *type, const char *id)
                        "ss", id, type);
 }
 
+bool cal_record_is_foreign(cal_store *store, const char *id, const char *creator)
+{
+    return cal_sql_row(store,
+                       "SELECT 1 FROM records WHERE document ->> 'created_by' IS NOT ?2"
+                       " AND id = (SELECT ifnull(parent, id) FROM records WHERE id = ?1)",
+                       "ss", id, creator);
+}
+
 /* The terms that schema.c gives to each record that the filter matches. */
 static json_t *terms_of(const cal_record_filter *filter)
 {

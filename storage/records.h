@@ -21,6 +21,9 @@ void cal_record_update(cal_store *store, json_t *document); /* sets updated_at *
 void cal_record_delete(cal_store *store, const char *id);
 json_t *cal_record_find(cal_store *store, const char *type, const char *id); /* NULL if absent */
 
+/* Whether there is such a record, and it or its parent was not `created_by` this name. */
+bool cal_record_is_foreign(cal_store *store, const char *id, const char *creator);
+
 /* An array of documents. `next`, unless NULL, gets the following page's cursor, or 0. */
 json_t *cal_records_list(cal_store *store, const cal_record_filter *filter, int64_t *next);
 

@@ -2,6 +2,7 @@
 #include "engine/base/text.h"
 #include "storage/database.h"
 #include "storage/files.h"
+#include "storage/kept_files.h"
 #include "storage/stamp.h"
 
 #include <errno.h>
@@ -22,6 +23,15 @@ cal_status cal_sync_folder(const char *path, cal_error *err)
     cal_status status = fsync(fd) == 0 ? CAL_OK : cal_fail_errno(err, "cannot sync %s", path);
     close(fd);
     return status;
+}
+
+cal_status cal_give_to_owner_of(const char *model, const char *path, cal_error *err)
+{
+    struct stat info;
+    if (geteuid() != 0 || stat(model, &info) != 0 || info.st_uid == 0 ||
+        lchown(path, info.st_uid, info.st_gid) == 0)
+        return CAL_OK;
+    return cal_fail_errno(err, "cannot give %s to the owner of %s", path, model);
 }
 
 static cal_status make_folders(const char *path, cal_error *err)
@@ -92,7 +102,8 @@ cal_status cal_store_lock(const cal_store *store, cal_error *err)
 /* Opening a data folder deletes unowned files in these subfolders. calibd makes them only after it
  * has made the database's tables, so if they exist beside a database without tables, their contents
  * are not that database's to delete. */
-static const char *const subfolders[] = {"files", "uploads", "scratch", "checkpoints"};
+static const char *const subfolders[] = {"files",       "uploads", "scratch",
+                                         "checkpoints", "kept",    "to-mend"};
 
 static cal_status refuse_subfolders(const cal_store *store, const char *database, cal_error *err)
 {
@@ -168,6 +179,11 @@ static cal_status open_database(cal_store *store, cal_error *err)
     return cal_stamp_open(store, err);
 }
 
+static int64_t count_pages(cal_store *store)
+{
+    return json_integer_value(cal_sql_row(store, "PRAGMA page_count", ""));
+}
+
 cal_status cal_store_open(const char *folder, cal_store **out, cal_error *err)
 {
     CAL_OWNED(cal_store) store = NULL;
@@ -175,10 +191,11 @@ cal_status cal_store_open(const char *folder, cal_store **out, cal_error *err)
     CAL_TRY(cal_store_create(folder, &store, err));
     CAL_TRY(cal_store_lock(store, err));
     CAL_TRY(refuse_foreign_folder(store, err));
-    if (cal_store_free_bytes(store) < RESERVE_BYTES) /* opening takes some room too */
+    if (cal_disk_free_bytes(store->folder) < RESERVE_BYTES) /* opening takes some room too */
         cal_store_set_reserve(store, false);
     CAL_TRY(open_database(store, err));
     CAL_TRY(lay_out_folder(store, err));
+    store->pages = count_pages(store);
     cal_store_set_reserve(store, true);
     *out = CAL_TAKE(store);
     return CAL_OK;
@@ -212,8 +229,22 @@ const char *cal_store_folder(const cal_store *store)
     return store->folder;
 }
 
+static bool is_served(const cal_store *store)
+{
+    return store->stamp_fd >= 0;
+}
+
+/* A transaction writes each page to the log at most once, with a header and an entry in an index.
+ */
+static int64_t due_reserve_bytes(const cal_store *store)
+{
+    return (store->pages * (CAL_PAGE_BYTES + 64) / RESERVE_BYTES + 2) * RESERVE_BYTES;
+}
+
 void cal_store_begin(cal_store *store, cal_durability durability)
 {
+    if (is_served(store) && cal_disk_free_bytes(store->folder) < CAL_NEARLY_FULL_BYTES)
+        cal_kept_files_trim(store->folder, 0);
     json_array_clear(store->owned);
     json_object_clear(store->found);
     if (durability != store->durability) {
@@ -233,6 +264,8 @@ static void commit(cal_store *store)
     bool syncs = store->durability == CAL_DURABLE &&
                  sqlite3_total_changes64(store->database) != store->changes_at_begin;
     cal_stamp stamp = syncs ? cal_stamp_next(store) : (cal_stamp){0};
+    if (syncs)
+        store->pages = count_pages(store);
     if (store->failure.status != CAL_OK)
         return;
     cal_sql(store, "COMMIT", "");
@@ -241,6 +274,9 @@ static void commit(cal_store *store)
     } else if (syncs) {
         store->in_doubt = false;
         cal_stamp_write(store, &stamp);
+        if (is_served(store) && store->reserved_bytes >= 0 &&
+            store->reserved_bytes < due_reserve_bytes(store))
+            cal_store_set_reserve(store, true);
     }
 }
 
@@ -254,6 +290,8 @@ cal_status cal_store_end(cal_store *store, cal_status status, cal_error *err)
     store->files_unsynced = false;
     if (store->failure.status == CAL_OK)
         return status;
+    if (store->failure.status == CAL_NO_SPACE) /* a quota may be met on a disk that has room */
+        cal_kept_files_trim(store->folder, 0);
     *err = store->failure;
     store->failure.status = CAL_OK;
     return err->status;
@@ -265,21 +303,41 @@ json_t *cal_store_own(cal_store *store, json_t *value)
     return value;
 }
 
+/* Moves the log into the database and frees its space, unless a backup is reading it. */
+static void empty_log(const cal_store *store)
+{
+    if (!store->database)
+        return;
+    sqlite3_busy_timeout(store->database, 0);
+    sqlite3_wal_checkpoint_v2(store->database, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    sqlite3_busy_timeout(store->database, CAL_BUSY_TIMEOUT_MS);
+}
+
 void cal_store_set_reserve(cal_store *store, bool held)
 {
     if (!held) {
         unlinkat(store->folder_fd, "reserve", 0);
+        store->reserved_bytes = -1;
+    }
+    if (store->reserved_bytes < 0)
+        empty_log(store);
+    if (!held)
         return;
-    }
+    store->reserved_bytes = 0;
     int fd = openat(store->folder_fd, "reserve", O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    if (fd >= 0) {
-        (void)fallocate(fd, 0, 0, RESERVE_BYTES);
-        close(fd);
-    }
+    if (fd < 0)
+        return;
+    int64_t room_bytes = lseek(fd, 0, SEEK_END) + (int64_t)cal_disk_free_bytes(store->folder);
+    (void)fallocate(fd, 0, 0, CAL_MIN(due_reserve_bytes(store), room_bytes));
+    store->reserved_bytes = CAL_MAX(lseek(fd, 0, SEEK_END), 0);
+    close(fd);
 }
 
-uint64_t cal_store_free_bytes(const cal_store *store)
+uint64_t cal_disk_free_bytes(const char *folder)
 {
     struct statvfs disk;
-    return fstatvfs(store->folder_fd, &disk) == 0 ? (uint64_t)disk.f_bavail * disk.f_frsize : 0;
+    if (statvfs(folder, &disk) != 0)
+        return 0;
+    /* Some file systems do not state their size. */
+    return disk.f_blocks ? (uint64_t)disk.f_bavail * disk.f_frsize : INT64_MAX / 2;
 }

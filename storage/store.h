@@ -6,6 +6,8 @@
  *   uploads/       request bodies on their way in
  *   scratch/       one folder for each running task
  *   checkpoints/   one folder for each interrupted or running job
+ *   kept/          what calibrations keep for later tasks; see kept_files.h
+ *   to-mend/       an empty file for each damaged one that a backup or check has found
  *   reserve        space set aside so that deleting still works on a full disk
  *   unclaimed/     what `calibd recover` set aside; the daemon never looks at it
  *
@@ -37,7 +39,12 @@ cal_status cal_store_end(cal_store *store, cal_status status, cal_error *err);
 /* Hands a value to the transaction, and returns it. */
 json_t *cal_store_own(cal_store *store, json_t *value);
 
-/* Gives up the reserve, or takes it back if there is room. */
+/* Gives up the reserve, or takes back as much of it as there is room for. It grows with the
+ * database, so it has room for any transaction that only deletes. Call this outside a transaction.
+ */
 void cal_store_set_reserve(cal_store *store, bool held);
 
-uint64_t cal_store_free_bytes(const cal_store *store);
+uint64_t cal_disk_free_bytes(const char *folder); /* safe from any thread */
+
+/* With less room than this, all kept files are evicted and no new ones are made. */
+enum { CAL_NEARLY_FULL_BYTES = 8 << 20 };

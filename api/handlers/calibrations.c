@@ -31,7 +31,8 @@ cal_status cal_handle_patch_calibration(cal_api *api, cal_call *call, cal_error 
     return CAL_OK;
 }
 
-/* The source's fits that have a stored data set. Each other one gets a warning. */
+/* The source's fits that have a stored data set that the caller may use. Each other one gets a
+ * warning. */
 static json_t *fits_to_replay(cal_api *api, const char *source_id, json_t *warnings)
 {
     json_t *kept = cal_store_own(api->store, json_array());
@@ -40,7 +41,8 @@ static json_t *fits_to_replay(cal_api *api, const char *source_id, json_t *warni
         json_t *fit = json_array_get(fits, i);
         /* The source has accepted this data already, so its drift is not judged again. */
         json_object_del(json_object_get(fit, "options"), "max_drift");
-        if (cal_dataset_path(api, cal_json_string_at(fit, "dataset")))
+        const char *dataset = cal_json_string_at(fit, "dataset");
+        if (cal_dataset_path(api, dataset) && cal_resource_is_visible(api, dataset))
             json_array_append(kept, fit);
         else
             cal_warn(warnings, "fit_not_replayed", "fit '%s' has no stored data set to replay",

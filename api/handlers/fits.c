@@ -58,9 +58,9 @@ cal_status cal_finish_delete_fit(cal_api *api, cal_call *call, const cal_outcome
                                  cal_error *err)
 {
     json_t *calibration, *fit;
-    const cal_file *total;
     CAL_TRY(find_fit(api, call, &calibration, &fit, err));
-    CAL_TRY(cal_outcome_require(outcome, "total", &total, err));
+    /* If the sum failed, as on a full disk, later tasks add up the other fits themselves. */
+    const cal_file *total = cal_outcome_file(outcome, "total");
     delete_fit(api, call, calibration, fit,
                cal_calibration_moved_on(calibration, outcome) ? NULL : total);
     return CAL_OK;

@@ -32,7 +32,8 @@ cal_job cal_job_new(cal_api *api, const char *kind, const char *created_by)
         json_pack("{s:s, s:s, s:{s:i, s:i, s:n}, s:n, s:n, s:n, s:{}, s:[], s:n, s:n}", "kind",
                   kind, "state", "queued", "progress", "done", 0, "total", 0, "stage", "error",
                   "result", "calibration", "request", "files", "started_at", "finished_at"));
-    json_t *plan = cal_store_own(api->store, json_pack("{s:[]}", "steps"));
+    json_t *plan =
+        cal_store_own(api->store, json_pack("{s:[], s:s*}", "steps", "creator", api->creator));
     return (cal_job){.api = api, .id = cal_id_of(document), .document = document, .plan = plan};
 }
 
@@ -235,11 +236,13 @@ cal_status cal_job_advance(cal_api *api, const char *id, const cal_outcome *outc
     cal_job job;
     cal_store_begin(api->store, CAL_DURABLE);
     if (load_job(api, id, &job)) {
+        api->creator = cal_json_string_at(job.plan, "creator");
         cal_error failure;
         if (run_steps(&job, outcome, &failure) != CAL_OK)
             end_job(&job, "failed", &failure);
         else if (!job.step)
             end_job(&job, "succeeded", NULL);
+        api->creator = NULL;
     }
     CAL_TRY(cal_store_end(api->store, CAL_OK, err));
     *task = job.step ? json_incref(job.task) : NULL;

@@ -11,7 +11,7 @@ typedef struct {
     cal_api *api;
     const char *id;
     json_t *document;
-    json_t *plan; /* {steps, writes, made} */
+    json_t *plan; /* {steps, writes, made, creator} */
     json_t *step; /* the first of the steps */
     json_t *task; /* set by a step that needs a worker */
     bool repeat;  /* set by a step that is not over although its task is */

@@ -4,6 +4,7 @@
 #include "api/handlers/handlers.h"
 #include "api/records/resource.h"
 #include "engine/base/version.h"
+#include "storage/kept_files.h"
 #include "storage/queue.h"
 
 #include <inttypes.h>
@@ -21,7 +22,7 @@ cal_status cal_handle_ready(cal_api *api, cal_call *call, cal_error *err)
 {
     if (api->draining)
         return cal_fail(err, CAL_BUSY, "shutting_down", "the daemon is shutting down");
-    if (cal_store_free_bytes(api->store) < LEAST_FREE_BYTES)
+    if (cal_disk_free_bytes(cal_store_folder(api->store)) < LEAST_FREE_BYTES)
         return cal_fail(err, CAL_BUSY, "not_ready", "the data folder's disk is full; make room");
     cal_queue_length(api->store, NULL, false); /* fails the call if the database is unreadable */
     cal_answer_health(&call->reply);
@@ -76,6 +77,7 @@ static void write_requests(FILE *out, const cal_metrics *metrics)
 static void write_values(FILE *out, cal_api *api)
 {
     const cal_metrics *metrics = api->metrics;
+    const char *folder = cal_store_folder(api->store);
     const json_t *counts = cal_store_totals(api->store);
     const struct {
         const char *name, *type, *help;
@@ -100,8 +102,10 @@ static void write_values(FILE *out, cal_api *api)
         {"datasets", "gauge", "Stored data sets.", cal_integer_at(counts, "dataset")},
         {"calibrations", "gauge", "Stored calibrations.", cal_integer_at(counts, "calibration")},
         {"stored_bytes", "gauge", "Size of the stored files.", cal_integer_at(counts, "bytes")},
+        {"kept_bytes", "gauge", "Size of what calibrations keep for later jobs.",
+         cal_kept_files_bytes(folder)},
         {"disk_free_bytes", "gauge", "Room on the data folder's disk.",
-         (int64_t)cal_store_free_bytes(api->store)},
+         (int64_t)cal_disk_free_bytes(folder)},
     };
     CAL_EACH (row, rows, CAL_COUNT(rows)) {
         declare(out, row->name, row->type, row->help);

@@ -119,12 +119,14 @@ static void store_upload(cal_job *job, const cal_outcome *outcome)
         cal_file_find(store, job->id, cal_json_string_at(job->step, "role")),
         cal_json_string_at(job->step, "file_name"), cal_json_string_at(job->step, "creator")};
     cal_id id = cal_upload_id(&source);
-    if (!cal_record_find(store, source.type, id.text)) {
-        if (!outcome) {
-            job->task = cal_store_own(store, cal_upload_task(&source));
-            return;
-        }
+    json_t *stored = cal_record_find(store, source.type, id.text);
+    if (stored) {
+        cal_record_update(store, stored); /* which puts off its expiry */
+    } else if (outcome) {
         cal_upload_insert(job->api, new_resource(job, id.text), &source, outcome);
+    } else {
+        job->task = cal_store_own(store, cal_upload_task(&source));
+        return;
     }
     cal_record_hold(store, job->id, id.text);
     json_t *made = json_object_get(job->plan, "made");

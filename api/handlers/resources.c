@@ -71,23 +71,28 @@ static json_t *list_holders(cal_api *api, const char *id, bool without_fits)
     return holders;
 }
 
-static void refuse_held(cal_call *call, json_t *holders)
+static void refuse_held(cal_api *api, cal_call *call, json_t *holders)
 {
     json_t *list = json_array();
     const char *names[12] = {0};
     const char *id;
     json_t *holder;
     json_object_foreach (holders, id, holder) {
+        if (!cal_resource_is_visible(api, id))
+            continue;
         size_t index = json_array_size(list);
         if (index + 1 < CAL_COUNT(names))
             names[index] = index + 2 < CAL_COUNT(names) ? id : "...";
         json_array_append(list, holder);
     }
     CAL_AUTO char *some = cal_join_names(names);
+    const char *others = json_array_size(list) == json_object_size(holders) ? ""
+                         : *some ? ", and by resources of another token"
+                                 : "resources of another token";
     cal_error err;
     cal_error_set(&err, CAL_CONFLICT, "in_use",
-                  "%s '%s' is held by %s; delete the calibrations and cancel the jobs first%s",
-                  call->route->type, call->id, some,
+                  "%s '%s' is held by %s%s; delete the calibrations and cancel the jobs first%s",
+                  call->route->type, call->id, some, others,
                   cal_equal(call->route->type, "dataset")
                       ? ", or add ?force=true to drop it from fits and keep their statistics"
                       : "");
@@ -107,7 +112,7 @@ cal_status cal_handle_delete(cal_api *api, cal_call *call, cal_error *err)
                         call->id);
     json_t *holders = list_holders(api, call->id, force);
     if (json_object_size(holders)) {
-        refuse_held(call, holders);
+        refuse_held(api, call, holders);
         return CAL_OK;
     }
     cal_record_delete(api->store, call->id);

@@ -87,10 +87,11 @@ static void add_newest_fit_of(cal_api *api, const char *calibration, const char 
 static json_t *fit_for_task(cal_api *api, const json_t *fit, bool replayed)
 {
     const char *dataset = cal_json_string_at(fit, "dataset");
-    json_t *copy = json_pack("{s:s?, s:s?}", "dataset_id", dataset, "dataset",
+    json_t *copy = json_pack("{s:s?, s:s?}", "dataset_id",
+                             cal_resource_is_visible(api, dataset) ? dataset : NULL, "dataset",
                              replayed ? cal_dataset_path(api, dataset) : NULL);
-    static const char *const kept[] = {"id",      "samples",  "batches",
-                                       "options", "warnings", "onnxruntime"};
+    static const char *const kept[] = {"id",       "samples",     "batches", "options",
+                                       "warnings", "onnxruntime", "provider"};
     CAL_EACH (key, kept, CAL_COUNT(kept))
         json_object_set(copy, *key, json_object_get(fit, *key));
     return copy;

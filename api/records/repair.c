@@ -5,7 +5,7 @@
 #include "engine/base/text.h"
 #include "storage/damage.h"
 
-static cal_status fail_damaged(const char *owner, const char *role, cal_error *err)
+static const char *remedy_for(const char *role)
 {
     static const struct {
         const char *role, *remedy;
@@ -14,13 +14,31 @@ static cal_status fail_damaged(const char *owner, const char *role, cal_error *e
         {"statistics", "delete the fit, and add its data again"},
         {"prepared", "delete the model with its calibrations, and upload it again"},
     };
-    const char *remedy = "run the job again, or delete it";
     CAL_EACH (row, remedies, CAL_COUNT(remedies))
         if (cal_equal(row->role, role))
-            remedy = row->remedy;
+            return row->remedy;
+    return "run the job again, or delete it";
+}
+
+/* Names a damaged file by one of its owners: `used` if the caller may see that, else any such. The
+ * caller frees it. */
+static char *name_file(cal_api *api, const char *path, const char *used, const char *role)
+{
+    const json_t *owners = cal_file_owners(api->store, path);
+    for (size_t i = 0; !used || !cal_resource_is_visible(api, used); i++) {
+        if (i == json_array_size(owners))
+            return cal_format("the stored '%s' file of another token's resource", role);
+        used = cal_id_of(json_array_get(owners, i));
+    }
+    return cal_format("the stored '%s' file of '%s'", role, used);
+}
+
+static cal_status fail_damaged(cal_api *api, const char *path, const char *owner, const char *role,
+                               cal_error *err)
+{
+    CAL_AUTO char *file = name_file(api, path, owner, role);
     return cal_fail(err, CAL_CONFLICT, "damaged_file",
-                    "the stored '%s' file of '%s' is damaged or lost, and cannot be made again; %s",
-                    role, owner, remedy);
+                    "%s is damaged or lost, and cannot be made again; %s", file, remedy_for(role));
 }
 
 /* A calibration's total is summed from its fits. */
@@ -171,7 +189,8 @@ static cal_status repair_first(cal_api *api, json_t **task, const derivation *fi
         return CAL_OK;
 
     const json_t *found = cal_file_found(store, path);
-    fail_damaged(cal_json_string_at(found, "owner"), cal_json_string_at(found, "role"), err);
+    fail_damaged(api, path, cal_json_string_at(found, "owner"), cal_json_string_at(found, "role"),
+                 err);
     /* Any owner will do, since all that have these bytes have this one file. */
     const json_t *owners = cal_file_owners(store, path);
     for (size_t i = 0; i < json_array_size(owners); i++) {
@@ -211,8 +230,14 @@ bool cal_repair_is_due(const cal_outcome *outcome)
 static cal_status fail_if_replayed(cal_api *api, const cal_outcome *outcome, cal_error *err)
 {
     const char *path = cal_first_damaged(api, json_object_get(outcome->task, "may_replay"));
-    const json_t *owner = path ? json_array_get(cal_file_owners(api->store, path), 0) : NULL;
-    return owner ? fail_damaged(cal_id_of(owner), "upload", err) : CAL_OK;
+    if (!path || !json_array_size(cal_file_owners(api->store, path)))
+        return CAL_OK;
+    const json_t *fits = json_object_get(json_object_get(outcome->task, "calibration"), "fits");
+    const char *dataset = NULL;
+    for (size_t i = 0; i < json_array_size(fits); i++)
+        if (cal_equal(cal_json_string_at(json_array_get(fits, i), "dataset"), path))
+            dataset = cal_json_string_at(json_array_get(fits, i), "dataset_id");
+    return fail_damaged(api, path, dataset, "upload", err);
 }
 
 cal_status cal_repair_finish(cal_api *api, const cal_outcome *outcome, cal_error *err)
@@ -220,20 +245,23 @@ cal_status cal_repair_finish(cal_api *api, const cal_outcome *outcome, cal_error
     if (outcome->found_damage)
         return fail_if_replayed(api, outcome, err);
     const json_t *repair = json_object_get(outcome->task, "repairs");
+    const char *path = cal_json_string_at(repair, "path");
     if (outcome->error.status != CAL_OK) {
         *err = outcome->error;
-        if (repair)
+        CAL_AUTO char *file =
+            repair ? name_file(api, path, cal_id_of(repair), cal_json_string_at(repair, "role"))
+                   : NULL;
+        if (file)
             cal_error_set(err, err->status, err->code,
-                          "the stored '%s' file of '%s' is damaged or lost, and making it again "
-                          "failed: %s",
-                          cal_json_string_at(repair, "role"), cal_id_of(repair), err->detail);
+                          "%s is damaged or lost, and making it again failed: %s", file,
+                          err->detail);
         return err->status;
     }
     const derivation *row = derivation_of(repair);
     json_t *owner = row ? cal_record_find(api->store, row->type, cal_id_of(repair)) : NULL;
     return !owner || row->keep(api, owner, outcome)
                ? CAL_OK
-               : fail_damaged(cal_id_of(repair), row->role, err);
+               : fail_damaged(api, path, cal_id_of(repair), row->role, err);
 }
 
 bool cal_call_verifies_first(cal_api *api, cal_call *call, const char *owner,
@@ -248,4 +276,30 @@ bool cal_call_verifies_first(cal_api *api, cal_call *call, const char *owner,
     if (json_array_size(paths))
         call->task = json_pack("{s:s, s:O}", "kind", "verify", "files", paths);
     return call->task;
+}
+
+cal_status cal_repair_advance(cal_api *api, const char *digest, const cal_outcome *outcome,
+                              json_t **task, cal_error *err)
+{
+    if (outcome)
+        CAL_TRY(cal_repair_finish(api, outcome, err));
+    const char *path = cal_file_find_by_digest(api->store, digest).path;
+    if (!path || cal_file_condition(api->store, path) == CAL_SOUND)
+        return CAL_OK;
+    *task = cal_store_own(api->store, json_pack("{s:s, s:[s]}", "kind", "verify", "files", path));
+    return cal_repair_first(api, task, err);
+}
+
+const char *cal_repair_remedy(const json_t *owners)
+{
+    const char *remedy = NULL;
+    for (size_t i = 0; i < json_array_size(owners); i++) {
+        const json_t *owner = json_array_get(owners, i);
+        const derivation *row = derivation_of(owner);
+        if (!row || (row->task == fit_again && !cal_integer_at(owner, "has_dataset")))
+            remedy = remedy ? remedy : remedy_for(cal_json_string_at(owner, "role"));
+        else if (row->task != sum_again) /* a new total is of no use to the file's other owners */
+            return NULL;
+    }
+    return remedy;
 }

@@ -23,3 +23,12 @@ bool cal_call_verifies_first(cal_api *api, cal_call *call, const char *owner,
 
 /* The first of an array of paths that is known to be damaged, or NULL. */
 const char *cal_first_damaged(cal_api *api, const json_t *paths);
+
+/* The next step in mending a stored file that no task needs yet, given the outcome of the last one
+ * or NULL. Leaves *task alone once the file is sound or has no owner. The transaction owns it. */
+cal_status cal_repair_advance(cal_api *api, const char *digest, const cal_outcome *outcome,
+                              json_t **task, cal_error *err);
+
+/* What a user must do about a damaged file with these owners, as storage/inspect.h lists them. NULL
+ * if the daemon can make the file again. */
+const char *cal_repair_remedy(const json_t *owners);

@@ -41,6 +41,11 @@ cal_status cal_resource_find(cal_api *api, const char *type, const char *id, jso
     return CAL_OK;
 }
 
+bool cal_resource_is_visible(cal_api *api, const char *id)
+{
+    return !api->creator || !cal_record_is_foreign(api->store, id, api->creator);
+}
+
 json_t *cal_resource_new(cal_api *api, const char *id, const char *created_by)
 {
     return cal_store_own(api->store,
@@ -100,6 +105,11 @@ json_t *cal_resource_view(cal_api *api, const char *type, json_t *document)
     const char *id = cal_id_of(document);
     json_t *progress = json_object_get(api->progress, id);
     json_object_set(document, "damaged", cal_damaged_roles(api->store, id));
+    /* Another token may have added a fit to the caller's calibration. */
+    for (const char *const *key = CAL_NAMES("dataset", "job"); cal_equal(type, "fit") && *key;
+         key++)
+        if (!cal_resource_is_visible(api, cal_json_string_at(document, *key)))
+            json_object_set_new(document, *key, json_null());
     if (cal_equal(type, "calibration"))
         json_object_set_new(document, "pending_jobs",
                             json_integer(cal_queue_length(api->store, id, false)));

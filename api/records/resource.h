@@ -28,6 +28,10 @@ static inline int64_t cal_integer_at(const json_t *object, const char *key)
 cal_status cal_resource_find(cal_api *api, const char *type, const char *id, json_t **out,
                              cal_error *err);
 
+/* Whether the caller may use the record with this id, or be told the id. A fit is as visible as its
+ * calibration, and a record that is gone is visible. */
+bool cal_resource_is_visible(cal_api *api, const char *id);
+
 /* A document with the common fields and no name, not yet inserted. */
 json_t *cal_resource_new(cal_api *api, const char *id, const char *created_by);
 

@@ -14,6 +14,7 @@ typedef struct {
     bool large_samples;
     /* Where the float model is measured, and where results run; see engine/runtime/provider.h. */
     const struct cal_provider *provider, *target_provider;
+    struct cal_kept *kept;               /* see kept.h; NULL if nothing is kept */
     struct cal_model_files *model_files; /* such as its tokenizer.json; may be NULL */
     /* May be NULL. Called from any thread, but never from two at once. */
     void (*on_progress)(void *user, const char *stage, size_t done, size_t total);

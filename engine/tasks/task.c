@@ -7,6 +7,12 @@
 #include "engine/data/formats/companions.h"
 #include "engine/runtime/provider.h"
 #include "engine/tasks/kinds.h"
+#include "engine/tasks/reuse.h"
+
+static cal_status quantize_once(cal_task *task, cal_error *err)
+{
+    return cal_task_run_once(task, cal_task_quantize, err);
+}
 
 static const struct {
     const char *kind;
@@ -16,7 +22,7 @@ static const struct {
     {"fit", cal_task_fit},           {"observe", cal_task_observe},
     {"export", cal_task_export},     {"merge", cal_task_merge},
     {"sum", cal_task_sum},           {"histogram", cal_task_histogram},
-    {"ranges", cal_task_ranges},     {"quantize", cal_task_quantize},
+    {"ranges", cal_task_ranges},     {"quantize", quantize_once},
     {"evaluate", cal_task_evaluate}, {"prepared", cal_task_prepared},
     {"generate", cal_task_generate},
 };
@@ -42,6 +48,8 @@ cal_status cal_task_run(cal_task *task, cal_error *err)
     task->context.target_provider = &cal_provider_cpu;
     task->context.threads = CAL_MAX(task->context.threads, 1);
     cal_parallel_set_threads(task->context.threads);
+    cal_kept kept;
+    cal_task_open_kept(task, &kept);
     const char *kind = cal_json_string_at(task->input, "kind");
     for (size_t i = 0; i < CAL_COUNT(kinds); i++)
         if (cal_equal(kind, kinds[i].kind))

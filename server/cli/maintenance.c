@@ -1,5 +1,5 @@
 /* `calibd backup`, `calibd check` and `calibd recover`. */
-#include "api/records/resource.h"
+#include "api/records/repair.h"
 #include "engine/base/text.h"
 #include "server/commands.h"
 #include "server/config.h"
@@ -30,6 +30,29 @@ static size_t print_lines(const char *prefix, const json_t *lines)
     return json_array_size(lines);
 }
 
+/* Prints each finding, and gives the number of those that the daemon cannot mend by itself. */
+static size_t print_findings(const json_t *verdict)
+{
+    enum { MOST_OWNERS = 8 };
+    size_t count = print_lines("", json_object_get(verdict, "problems"));
+    const json_t *damaged = json_object_get(verdict, "damaged");
+    for (size_t i = 0; i < json_array_size(damaged); i++) {
+        const json_t *file = json_array_get(damaged, i);
+        const json_t *owners = json_object_get(file, "owners");
+        for (size_t j = 0; j < CAL_MIN(json_array_size(owners), MOST_OWNERS); j++)
+            printf("%s%s (%s)", j ? ", " : "", cal_id_of(json_array_get(owners, j)),
+                   cal_json_string_at(json_array_get(owners, j), "role"));
+        const char *remedy = cal_repair_remedy(owners);
+        if (!remedy && json_is_true(json_object_get(file, "is_known")))
+            remedy =
+                "the daemon has not managed to make it again, so see mending_failed in its log";
+        printf(": %s is damaged or lost; %s\n", cal_json_string_at(file, "path"),
+               remedy ? remedy : "the daemon will make it again from other files");
+        count += remedy != NULL;
+    }
+    return count;
+}
+
 int cal_backup_command(int argc, char **argv)
 {
     cal_config config;
@@ -47,7 +70,7 @@ int cal_backup_command(int argc, char **argv)
     json_auto_t *verdict = NULL;
     if (cal_store_backup(config.data_dir, destination, &verdict, &err) != CAL_OK)
         return cal_command_failed(&err, EXIT_FAILURE);
-    size_t count = print_lines("", json_object_get(verdict, "problems"));
+    size_t count = print_findings(verdict);
     printf("backed up %s to %s%s\n", config.data_dir, destination,
            count ? ", but for the damage listed above" : "");
     return count ? EXIT_FAILURE : EXIT_SUCCESS;
@@ -66,7 +89,9 @@ int cal_check_command(int argc, char **argv)
     json_auto_t *verdict = NULL;
     if (cal_store_check(folder ? folder : config.data_dir, &verdict, &err) != CAL_OK)
         return cal_command_failed(&err, EXIT_FAILURE);
-    size_t count = print_lines("", json_object_get(verdict, "problems"));
+    print_findings(verdict);
+    size_t count = json_array_size(json_object_get(verdict, "problems")) +
+                   json_array_size(json_object_get(verdict, "damaged"));
     printf("%s: %" PRId64 " records, %" PRId64 " files, %" PRId64 " bytes, %zu problems\n",
            count ? "damaged" : "ok", cal_integer_at(verdict, "records"),
            cal_integer_at(verdict, "files"), cal_integer_at(verdict, "bytes"), count);

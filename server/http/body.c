@@ -5,6 +5,7 @@
 #include "engine/base/json.h"
 #include "engine/base/text.h"
 #include "server/http/multipart.h"
+#include "storage/kept_files.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -92,7 +93,13 @@ static cal_status add_to_part(void *user, const char *bytes, size_t size_bytes, 
         memcpy(body->text + offset, bytes, size_bytes);
         return CAL_OK;
     }
-    CAL_TRY(cal_write_all(body->fd, bytes, size_bytes, "the upload", err));
+    cal_status status = cal_write_all(body->fd, bytes, size_bytes, "the upload", err);
+    if (status == CAL_NO_SPACE && lseek(body->fd, (off_t)offset, SEEK_SET) >= 0) {
+        cal_kept_files_trim(body->config->data_dir, 0);
+        *err = (cal_error){0};
+        status = cal_write_all(body->fd, bytes, size_bytes, "the upload", err);
+    }
+    CAL_TRY(status);
     /* Writing out as the bytes come leaves the final sync little to do. */
     if (body->kind != CAL_BODY_TEMPORARY)
         (void)sync_file_range(body->fd, 0, (off_t)(offset & ~0xffffULL) + 1, SYNC_FILE_RANGE_WRITE);

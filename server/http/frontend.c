@@ -4,14 +4,15 @@
 #include "api/records/resource.h"
 #include "engine/base/text.h"
 #include "server/http/admission.h"
+#include "server/http/hangups.h"
 #include "server/http/intake.h"
 #include "server/http/linger.h"
 #include "server/http/respond.h"
 #include "server/log.h"
+#include "storage/kept_files.h"
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 enum {
@@ -31,6 +32,7 @@ struct cal_frontend {
     uv_timer_t timer;
     uv_idle_t soon;
     cal_mailbox answers;
+    cal_hangups hangups;
     int active, suspended, lingering;
 };
 
@@ -42,6 +44,7 @@ typedef struct {
     uint64_t started_ns, discarded_bytes;
     int64_t unreceived_bytes; /* negative for a chunked body */
     cal_intake *intake;
+    cal_watched_client client; /* while the service has the ticket */
     bool suspended, refused_early, is_complete;
 } request;
 
@@ -101,8 +104,23 @@ static void resume(void *user)
 
 static void answer_received(void *user, void *ticket)
 {
-    (void)user;
-    resume(ticket);
+    cal_frontend *frontend = user;
+    request *self = ticket;
+    cal_hangups_forget(&frontend->hangups, &self->client);
+    resume(self);
+}
+
+/* Behind a proxy, a client that has gone looks as if it had only closed its sending side. So once
+ * half of the connections are in use, such a client's wait for a job is cut short. */
+static void client_closed(void *user, bool is_gone)
+{
+    request *self = user;
+    const cal_frontend_context *context = &self->frontend->context;
+    bool crowded = 2 * context->metrics->connections > context->config->max_connections;
+    if (!context->service || !(is_gone || crowded))
+        return;
+    self->ticket.client = is_gone ? CAL_CLIENT_GONE : CAL_CLIENT_HURRIED;
+    cal_service_review(context->service);
 }
 
 static void log_request(const request *self, int64_t microseconds)
@@ -132,6 +150,13 @@ static enum MHD_Result respond(request *self)
     return result;
 }
 
+/* Kept files count as room, since writing the body evicts them when it must. */
+static bool has_room(const char *folder, int64_t size_bytes)
+{
+    int64_t lacking_bytes = size_bytes - (int64_t)cal_disk_free_bytes(folder);
+    return lacking_bytes <= 0 || lacking_bytes <= cal_kept_files_bytes(folder);
+}
+
 static cal_status open_intake(request *self, int64_t declared_bytes, cal_error *err)
 {
     const cal_frontend_context *context = &self->frontend->context;
@@ -141,9 +166,7 @@ static cal_status open_intake(request *self, int64_t declared_bytes, cal_error *
     CAL_TRY(cal_body_create(self->ticket.call.route->body,
                             cal_request_header(self->connection, "Content-Type"), declared_bytes,
                             prefix, context->config, &body, err));
-    struct statvfs disk;
-    if (declared_bytes > LARGE_BODY_BYTES && statvfs(context->data_folder, &disk) == 0 &&
-        disk.f_blocks && (uint64_t)declared_bytes > (uint64_t)disk.f_bavail * disk.f_frsize)
+    if (declared_bytes > LARGE_BODY_BYTES && !has_room(context->data_folder, declared_bytes))
         return cal_fail(err, CAL_NO_SPACE, "disk_full",
                         "the data folder's disk has no room for %" PRId64
                         " bytes; make room, or delete resources, and try again",
@@ -162,7 +185,8 @@ static enum MHD_Result begin_request(request *self)
     const cal_frontend_context *context = &self->frontend->context;
     cal_call *call = &self->ticket.call;
     cal_error err;
-    if (!is_admitted(self->connection)) {
+    /* A busy daemon is still alive, and must not be restarted for failing its probe. */
+    if (!is_admitted(self->connection) && !cal_equal(call->path, "/healthz")) {
         cal_error_set(&err, CAL_BUSY, "too_many_connections",
                       "the daemon has its limit of %" PRId64
                       " connections; try again later, or raise --max-connections",
@@ -171,6 +195,8 @@ static enum MHD_Result begin_request(request *self)
     } else {
         cal_admit(self->connection, self->method, context->access, call);
     }
+    if (!is_admitted(self->connection))
+        cal_reply_header(&call->reply, "Connection", "close");
     int64_t declared_bytes = cal_declared_bytes(self->connection);
     self->unreceived_bytes = declared_bytes;
     if (!call->reply.status && call->route->body != CAL_BODY_NONE &&
@@ -241,6 +267,8 @@ static enum MHD_Result complete_request(request *self)
         cal_body_deliver(body, call);
     }
     suspend(self);
+    self->client = (cal_watched_client){.fd = cal_descriptor_of(self->connection), .user = self};
+    cal_hangups_watch(&self->frontend->hangups, &self->client);
     cal_service_submit(self->frontend->context.service, &self->ticket);
     return MHD_YES;
 }
@@ -335,6 +363,7 @@ cal_status cal_frontend_start(uv_loop_t *loop, int listener, cal_frontend_contex
     CAL_AUTO cal_frontend *frontend = cal_alloc(1, sizeof *frontend);
     frontend->context = context;
     frontend->loop = loop;
+    CAL_TRY(cal_hangups_open(&frontend->hangups, loop, client_closed, err));
     frontend->daemon = start_daemon(frontend, listener);
     if (!frontend->daemon)
         return cal_fail(err, CAL_IO, "io_error", "cannot start the HTTP server%s",
@@ -371,6 +400,7 @@ void cal_frontend_close(cal_frontend *frontend)
     uv_close((uv_handle_t *)&frontend->timer, NULL);
     uv_close((uv_handle_t *)&frontend->soon, NULL);
     cal_mailbox_close(&frontend->answers);
+    cal_hangups_close(&frontend->hangups);
     MHD_run(frontend->daemon); /* it cannot stop until it has seen the last resumptions */
     MHD_stop_daemon(frontend->daemon);
 }

@@ -61,6 +61,16 @@ static void limit_unsent_bytes(int listener)
     setsockopt(listener, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &size_bytes, sizeof size_bytes);
 }
 
+/* Connections inherit these too. A client whose machine or network has gone sends nothing, and only
+ * the kernel's probes can find that out. */
+static void probe_silent_clients(int listener)
+{
+    const int yes = 1, seconds = 15;
+    setsockopt(listener, SOL_SOCKET, SO_KEEPALIVE, &yes, sizeof yes);
+    setsockopt(listener, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof seconds);
+    setsockopt(listener, IPPROTO_TCP, TCP_KEEPINTVL, &seconds, sizeof seconds);
+}
+
 cal_status cal_listen(cal_address *address, int *fd, cal_error *err)
 {
     const int yes = 1;
@@ -71,6 +81,7 @@ cal_status cal_listen(cal_address *address, int *fd, cal_error *err)
         bind(listener, raw, address->length) == 0 && listen(listener, SOMAXCONN) == 0 &&
         getsockname(listener, raw, &address->length) == 0) {
         limit_unsent_bytes(listener);
+        probe_silent_clients(listener);
         *fd = listener;
         return CAL_OK;
     }

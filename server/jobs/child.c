@@ -182,3 +182,17 @@ int64_t cal_child_memory_bytes(const cal_child *child)
     int64_t shared = strtoll(cursor, NULL, 10);
     return (resident - shared) * sysconf(_SC_PAGESIZE);
 }
+
+bool cal_child_maps_deleted_file(const cal_child *child, const char *folder)
+{
+    CAL_AUTO char *path = cal_format("/proc/%d/maps", cal_child_pid(child));
+    FILE *maps = fopen(path, "re");
+    if (!maps)
+        return false;
+    CAL_AUTO char *line = NULL;
+    bool found = false;
+    for (size_t capacity = 0; !found && getline(&line, &capacity, maps) > 0;)
+        found = strstr(line, folder) && strstr(line, " (deleted)\n");
+    fclose(maps);
+    return found;
+}

@@ -27,3 +27,6 @@ bool cal_child_is_killed(const cal_child *child);
 
 int cal_child_pid(const cal_child *child);
 int64_t cal_child_memory_bytes(const cal_child *child); /* resident, less mapped files */
+
+/* Whether it has a file of this folder mapped that was deleted, and so holds on to its space. */
+bool cal_child_maps_deleted_file(const cal_child *child, const char *folder);

@@ -1,4 +1,4 @@
-/* The service's periodic chores: expiry, orphaned files and the reserve. */
+/* The service's periodic chores: expiry, orphaned and kept files, and the reserve. */
 #pragma once
 
 #include "server/config.h"

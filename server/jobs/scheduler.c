@@ -28,7 +28,8 @@ struct cal_scheduler {
     uv_timer_t timer;
     place *places;
     size_t place_count, running;
-    json_t *waiting; /* {job: whether it has had its trial}, in the order of their turns */
+    json_t *waiting;  /* {job: its group, or null once it has had its trial}, oldest first */
+    json_int_t group; /* of the jobs that come before the next trial starts */
 };
 
 static void vacate(place *self)
@@ -136,7 +137,7 @@ static void read_news(cal_scheduler *scheduler, json_t *ended)
     for (size_t i = 0; i < json_array_size(ready); i++) {
         id = json_string_value(json_array_get(ready, i));
         if (!find_place(scheduler, id) && !json_object_get(scheduler->waiting, id))
-            json_object_set_new(scheduler->waiting, id, json_false());
+            json_object_set_new(scheduler->waiting, id, json_integer(scheduler->group));
     }
 }
 
@@ -158,7 +159,7 @@ static void review(place *self)
         self->on_trial = false;
     if (self->on_trial && age_ms(self) > trial_ms) {
         cal_log(CAL_INFO, "job_deferred", "{s:s}", "job_id", self->job.text);
-        json_object_set_new(scheduler->waiting, self->job.text, json_true());
+        json_object_set_new(scheduler->waiting, self->job.text, json_null());
         cal_job_mark(scheduler->api, self->job.text, false);
         vacate(self);
     } else if (!self->work && uv_now(scheduler->loop) >= self->retry_ms) {
@@ -166,17 +167,25 @@ static void review(place *self)
     }
 }
 
-static const char *choose_job(const cal_scheduler *scheduler, bool on_trial)
+/* Takes the newest job of the group whose turn it is, and sends the rest of that group to the back.
+ */
+static const char *choose_for_trial(cal_scheduler *scheduler)
 {
-    const char *chosen = NULL;
-    const char *id;
-    json_t *tried;
-    json_object_foreach (scheduler->waiting, id, tried) {
-        if (!on_trial)
-            return id;
-        if (json_is_false(tried))
+    const char *id, *chosen = NULL;
+    json_t *group;
+    json_int_t first = scheduler->group;
+    json_object_foreach (scheduler->waiting, id, group) {
+        if (json_is_integer(group) && json_integer_value(group) <= first) {
+            first = json_integer_value(group);
             chosen = id;
+        }
     }
+    if (!chosen)
+        return NULL;
+    json_object_foreach (scheduler->waiting, id, group)
+        if (json_integer_value(group) == first)
+            json_integer_set(group, scheduler->group + 1);
+    scheduler->group += 2;
     return chosen;
 }
 
@@ -187,8 +196,11 @@ static bool start_next(cal_scheduler *scheduler)
             return false;
     place *self = find_place(scheduler, "");
     bool on_trial = scheduler->running + 1 == scheduler->place_count;
-    const char *job = choose_job(scheduler, on_trial);
-    if (!self || !job || scheduler->api->draining)
+    if (!self || scheduler->api->draining)
+        return false;
+    const char *job = on_trial ? choose_for_trial(scheduler)
+                               : json_object_iter_key(json_object_iter(scheduler->waiting));
+    if (!job)
         return false;
     snprintf(self->job.text, sizeof self->job.text, "%s", job);
     self->started_ms = uv_now(scheduler->loop);

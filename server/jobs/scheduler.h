@@ -2,9 +2,13 @@
  *
  * Jobs start in the order in which their turn came on their calibrations. A job runs alone for the
  * head start, so a string of short jobs shares one warm worker and all the cores; after that the
- * next may join it, up to --jobs. Beyond those there is one more place, on trial, for the newest
- * job: if it proves long as well, it goes back to the queue. So a short job never waits for a long
- * one to end. */
+ * next may join it, up to --jobs. Beyond those there is one more place, in which a job is on trial:
+ * if it proves long as well, it goes back to the queue. So a short job never waits for a long one
+ * to end.
+ *
+ * The jobs that come during one trial form a group. Groups take turns at that place, each with its
+ * newest job. A backlog that came before a job therefore costs it one trial, and jobs that come
+ * later cannot keep it out. */
 #pragma once
 
 #include "server/jobs/pool.h"

@@ -5,6 +5,7 @@
 #include "engine/base/text.h"
 #include "server/background.h"
 #include "server/jobs/housekeeping.h"
+#include "server/jobs/mender.h"
 #include "server/jobs/scheduler.h"
 #include "storage/queue.h"
 
@@ -25,7 +26,7 @@ struct cal_service {
     uv_thread_t thread;
     uv_loop_t loop;
     cal_mailbox inbox;
-    char drain_letter, stop_letter; /* only their addresses matter */
+    char review_letter, drain_letter, stop_letter; /* only their addresses matter */
     uv_prepare_t before_sleep;
     uv_timer_t wait_timer, chore_timer;
     uint64_t next_thorough_ms;
@@ -33,6 +34,7 @@ struct cal_service {
     cal_api api;
     cal_pool *pool;
     cal_scheduler *scheduler;
+    cal_mender mender;
     lane lanes[CAL_LANE_COUNT];
     ticket_list waiters;
 };
@@ -73,6 +75,7 @@ static void release_waiters(cal_service *service, const json_t *ended)
     for (cal_ticket *ticket = TAILQ_FIRST(&service->waiters), *next; ticket; ticket = next) {
         next = TAILQ_NEXT(ticket, link);
         if (now < ticket->deadline_ms && !service->api.draining &&
+            ticket->client == CAL_CLIENT_WAITS &&
             !json_object_get(ended, ticket->call.awaited_job)) {
             soonest = CAL_MIN(soonest, ticket->deadline_ms);
             continue;
@@ -97,11 +100,16 @@ static bool has_room(cal_service *service, const lane *self)
            (self->running_count < LANE_WIDTH && uv_now(&service->loop) >= newest->deadline_ms);
 }
 
+static bool only_reads(const cal_call *call)
+{
+    return call->route->only_reads || cal_equal(call->route->method, "GET");
+}
+
 /* A call whose calibration changed under its task has to run again. Further changes then wait for
  * it, or a stream of quick ones could keep a slow one from ever ending. */
 static bool must_give_way(const lane *self, const cal_call *call)
 {
-    if (!call->id || call->route->only_reads || cal_equal(call->route->method, "GET"))
+    if (!call->id || only_reads(call))
         return false;
     for (cal_ticket *each = TAILQ_FIRST(&self->running); each; each = TAILQ_NEXT(each, link))
         if (each->repeats && cal_equal(each->call.id, call->id))
@@ -124,7 +132,7 @@ static void task_done(void *user, const cal_outcome *outcome)
     lane *self = lane_of(service, ticket);
     TAILQ_REMOVE(&self->running, ticket, link);
     self->running_count--;
-    cal_api_finish(&service->api, &ticket->call, outcome);
+    cal_api_handle(&service->api, &ticket->call, outcome);
     ticket->repeats = !ticket->call.reply.status;
     if (ticket->repeats)
         TAILQ_INSERT_HEAD(&self->queued, ticket, link);
@@ -150,7 +158,7 @@ static void start_task(cal_service *service, cal_ticket *ticket)
 static void handle_call(cal_service *service, cal_ticket *ticket, bool its_turn)
 {
     lane *self = lane_of(service, ticket);
-    cal_api_handle(&service->api, &ticket->call);
+    cal_api_handle(&service->api, &ticket->call, NULL);
     if (!ticket->call.task)
         settle(service, ticket);
     else if (its_turn || (TAILQ_EMPTY(&self->queued) && has_room(service, self) &&
@@ -186,7 +194,8 @@ static void catch_up(uv_prepare_t *handle)
     }
     json_auto_t *ended = cal_scheduler_update(service->scheduler);
     release_waiters(service, ended);
-    cal_files_sweep(service->api.store, close_later, &service->loop);
+    if (cal_files_sweep(service->api.store, close_later, &service->loop))
+        cal_pool_release_deleted(service->pool);
 }
 
 static void do_chores(uv_timer_t *timer)
@@ -196,6 +205,36 @@ static void do_chores(uv_timer_t *timer)
     if (thorough)
         service->next_thorough_ms = uv_now(&service->loop) + THOROUGH_EVERY_MS;
     cal_housekeeping_run(service->api.store, service->config, thorough);
+    cal_mender_resume(&service->mender);
+}
+
+static void refuse(cal_ticket *ticket, const cal_error *err)
+{
+    cal_reply_problem(&ticket->call.reply, err);
+    cal_mailbox_post(ticket->return_to, ticket);
+}
+
+/* A change that has begun is finished, so that sending it again finds it done. */
+static void drop_abandoned(lane *self)
+{
+    static const cal_error gone = {CAL_MALFORMED, "client_gone",
+                                   "the client hung up, so its request was dropped"};
+    for (cal_ticket *ticket = TAILQ_FIRST(&self->running), *next; ticket; ticket = next) {
+        next = TAILQ_NEXT(ticket, link);
+        if (ticket->client != CAL_CLIENT_GONE || !only_reads(&ticket->call))
+            continue;
+        cal_work_cancel(ticket->work);
+        TAILQ_REMOVE(&self->running, ticket, link);
+        self->running_count--;
+        refuse(ticket, &gone);
+    }
+    for (cal_ticket *ticket = TAILQ_FIRST(&self->queued), *next; ticket; ticket = next) {
+        next = TAILQ_NEXT(ticket, link);
+        if (ticket->client != CAL_CLIENT_GONE)
+            continue;
+        TAILQ_REMOVE(&self->queued, ticket, link);
+        refuse(ticket, &gone);
+    }
 }
 
 static void close_lane(lane *self)
@@ -208,18 +247,19 @@ static void close_lane(lane *self)
     TAILQ_CONCAT(&self->queued, &self->running, link);
     for (cal_ticket *ticket; (ticket = TAILQ_FIRST(&self->queued));) {
         TAILQ_REMOVE(&self->queued, ticket, link);
-        cal_reply_problem(&ticket->call.reply, &stopping);
-        cal_mailbox_post(ticket->return_to, ticket);
+        refuse(ticket, &stopping);
     }
 }
 
 static void close_everything(cal_service *service)
 {
     service->api.draining = true;
+    json_decref(cal_scheduler_update(service->scheduler)); /* a job may have ended just now */
     release_waiters(service, NULL);
     CAL_EACH (each, service->lanes, CAL_LANE_COUNT)
         close_lane(each);
     cal_scheduler_close(service->scheduler);
+    cal_mender_stop(&service->mender);
     cal_pool_close(service->pool);
     cal_mailbox_close(&service->inbox);
     uv_close((uv_handle_t *)&service->before_sleep, NULL);
@@ -234,8 +274,11 @@ static void read_letter(void *user, void *letter)
         close_everything(service);
     else if (letter == &service->drain_letter)
         service->api.draining = true;
-    else
+    else if (letter != &service->review_letter)
         handle_call(service, letter, false);
+    else
+        CAL_EACH (each, service->lanes, CAL_LANE_COUNT)
+            drop_abandoned(each);
 }
 
 static void run_thread(void *loop)
@@ -248,6 +291,7 @@ static void open_handles(cal_service *service)
     uv_loop_t *loop = &service->loop;
     service->pool = cal_pool_create(loop, service->config, &service->api);
     service->scheduler = cal_scheduler_create(loop, service->config, &service->api, service->pool);
+    service->mender = (cal_mender){.api = &service->api, .pool = service->pool};
     cal_mailbox_open(&service->inbox, loop, read_letter, service);
     uv_prepare_init(loop, &service->before_sleep);
     uv_timer_init(loop, &service->wait_timer);
@@ -293,6 +337,11 @@ cal_status cal_service_start(const cal_config *config, cal_store *store, cal_met
 void cal_service_submit(cal_service *service, cal_ticket *ticket)
 {
     cal_mailbox_post(&service->inbox, ticket);
+}
+
+void cal_service_review(cal_service *service)
+{
+    cal_mailbox_post(&service->inbox, &service->review_letter);
 }
 
 void cal_service_drain(cal_service *service)

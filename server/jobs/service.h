@@ -11,10 +11,17 @@
 
 typedef struct cal_service cal_service;
 
+typedef enum {
+    CAL_CLIENT_WAITS,
+    CAL_CLIENT_HURRIED, /* its wait for a job is to end now */
+    CAL_CLIENT_GONE,    /* nobody will read the answer */
+} cal_client_state;
+
 typedef struct cal_ticket {
     cal_call call;
     char request_id[24];
-    cal_mailbox *return_to; /* gets the ticket back, with the call answered */
+    cal_mailbox *return_to;          /* gets the ticket back, with the call answered */
+    _Atomic cal_client_state client; /* call cal_service_review() after changing it */
 
     /* The service's own. */
     TAILQ_ENTRY(cal_ticket) link;
@@ -29,6 +36,9 @@ cal_status cal_service_start(const cal_config *config, cal_store *store, cal_met
                              cal_service **out, cal_error *err);
 
 void cal_service_submit(cal_service *service, cal_ticket *ticket);
+
+/* Makes the service look at the state of its tickets' clients. */
+void cal_service_review(cal_service *service);
 
 /* Starts no more jobs, and answers those who wait for one. */
 void cal_service_drain(cal_service *service);

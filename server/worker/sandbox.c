@@ -82,8 +82,11 @@ static int confine_files(const char *data_folder)
     const struct {
         const char *name;
         uint64_t access;
-    } own[] = {
-        {"files", reading}, {"uploads", reading}, {"scratch", writing}, {"checkpoints", writing}};
+    } own[] = {{"files", reading},
+               {"uploads", reading},
+               {"kept", reading},
+               {"scratch", writing},
+               {"checkpoints", writing}};
     CAL_EACH (folder, own, CAL_COUNT(own)) {
         CAL_AUTO char *path = cal_format("%s/%s", data_folder, folder->name);
         allow_path(ruleset, path, folder->access);

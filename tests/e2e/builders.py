@@ -5,6 +5,7 @@ x = g.input("x", ["N", 8])
 model = g.model({g.dense(g.op("Relu", g.dense(x, 8, 16)), 16, 4, out="y"): ["N", 4]})
 """
 
+import copy
 import io
 import tarfile
 import zipfile
@@ -222,7 +223,8 @@ def run(model, arrays, fused=True):
     content = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     session = ort.InferenceSession(content, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(None, arrays), strict=True))
+    # An input that is also an output comes back as a view, which does not keep the input alive.
+    return dict(zip(names, copy.deepcopy(session.run(None, arrays)), strict=True))
 
 
 def sqnr_db(expected, actual):

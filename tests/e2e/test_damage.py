@@ -5,50 +5,34 @@ import hashlib
 import json
 import os
 import random
+import re
 import shutil
-import sqlite3
 from types import SimpleNamespace
 
 import pytest
 from builders import archive
-from control import MODEL, assert_sound, calibration, data, fits, metric, names_in, serve
-from harness import ConnectedDaemon, as_bytes, run_calibd, wait_until
+from control import (
+    MODEL,
+    assert_sound,
+    calibration,
+    data,
+    fits,
+    metric,
+    names_in,
+    serve,
+    stalled_fit,
+)
+from damage import flip, query, remove, stored, truncate
+from harness import ConnectedDaemon, Daemon, as_bytes, run_calibd, wait_until
 
 RECIPE = {"method": "percentile", "rounding": "compensated", "check": False}
 BUNDLED = archive({"model.onnx": MODEL.SerializeToString(), "config.json": b'{"a": 1}'})
-
-
-def truncate(path):
-    os.truncate(path, path.stat().st_size // 2)
-
-
-def flip(path, offset=None):
-    """Changes one bit and keeps the file's size and time, as a failing disk would."""
-    info, content = path.stat(), bytearray(path.read_bytes())
-    content[len(content) // 2 if offset is None else offset] ^= 1
-    path.write_bytes(content)
-    os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns))
-
-
-def remove(path):
-    path.unlink()
 
 
 def contents(folder):
     """All but the index of the log, which holds no data and which every reader rewrites."""
     files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".db-shm")
     return {path: path.read_bytes() for path in files}
-
-
-def query(data_dir, sql, *values):
-    with contextlib.closing(sqlite3.connect(data_dir / "calibd.db")) as database:
-        return database.execute(sql, values).fetchall()
-
-
-def stored(daemon, owner, role):
-    sql = "SELECT sha256 FROM files WHERE owner = ? AND role = ?"
-    [(digest,)] = query(daemon.data_dir, sql, owner, role)
-    return daemon.data_dir / "files" / digest
 
 
 def read_everything(daemon, made, before_deleting=lambda: None):
@@ -101,7 +85,9 @@ def made(tmp_path_factory):
         made.observed = observed.expect(200).json["fit"]
         made.job = daemon.quantize(made.calibration, **RECIPE).job["id"]
         daemon.stop()
-        shutil.copytree(daemon.data_dir, made.folder, ignore=shutil.ignore_patterns("reserve"))
+        shutil.copytree(
+            daemon.data_dir, made.folder, ignore=shutil.ignore_patterns("reserve", "kept")
+        )
         made.expected = read_everything(daemon.start(), made)
     finally:
         daemon.kill()
@@ -191,7 +177,7 @@ def test_a_good_copy_replaces_a_bad_one_while_the_daemon_runs(start_daemon, dama
     assert daemon.get(download).expect(200).body == good.model
 
     damage(stored(daemon, dataset, "upload"))
-    for request in (daemon.start_quantize(made, **RECIPE), daemon.start_fit(made, dataset)):
+    for request in (daemon.start_quantize(made), daemon.start_fit(made, dataset)):
         error = daemon.failure(request)
         assert error["code"] == "damaged_file" and dataset in error["detail"]
     replaying = daemon.post(f"/v1/calibrations/{made}/compute_ranges", {"equalize": True})
@@ -250,6 +236,27 @@ def test_a_backup_saves_what_is_sound_and_lists_the_rest(start_daemon, tmp_path)
     restored.delete(f"/v1/datasets/{damaged}").expect(204)
     restored.fit(made, data(2))
     assert_sound(tmp_path / "backup")
+
+
+def test_damage_that_a_backup_finds_is_mended_and_does_not_fail_it(start_daemon, tmp_path):
+    daemon = start_daemon()
+    made = daemon.calibrate(MODEL, data(1))
+    fit = daemon.fit(made, data(2))["result"]
+    for owner, role in ((fit["fit"], "statistics"), (made, "total"), (made, "prepared")):
+        flip(stored(daemon, owner, role))
+    done = run_calibd("backup", "--data-dir", daemon.data_dir, tmp_path / "monday")
+    assert done.returncode == 0 and done.stdout.count("will make it again") == 3
+    assert start_daemon("--data-dir", tmp_path / "monday").ranges(made, last_fits=1)["samples"] == 8
+    daemon.restart()  # or else it would look within a minute
+    wait_until(lambda: not names_in(daemon, "to-mend"), "the mending")
+    assert_sound(daemon.data_dir)
+
+    daemon.delete(f"/v1/datasets/{fit['dataset']}?force=true").expect(204)
+    flip(stored(daemon, fit["fit"], "statistics"))
+    done = run_calibd("backup", "--data-dir", daemon.data_dir, tmp_path / "tuesday")
+    assert done.returncode == 1 and "delete the fit" in done.stdout
+    daemon.restart()
+    wait_until(lambda: calibration(daemon, made)["damaged"] == ["fits"], "the mark")
 
 
 def put_back_old_copy(daemon):
@@ -342,3 +349,106 @@ def test_recover_keeps_the_sound_rows_of_a_damaged_database(start_daemon):
     assert daemon.start().ranges(made)["ranges"] == daemon.ranges(clean)["ranges"]
     assert daemon.fit(made, data(2))["result"]["total_samples"] == 16
     assert_sound(daemon.data_dir)
+
+
+TABLES = {
+    "records": "id, type, parent, document",
+    "files": "*",
+    "holds": "*",
+    "queue": "job, calibration, writes, plan",
+    "replies": "key, reply",
+}
+
+
+def rows_of(data_dir):
+    return {name: set(query(data_dir, f"SELECT {TABLES[name]} FROM {name}")) for name in TABLES}
+
+
+@pytest.fixture(scope="module")
+def busy_folder(tmp_path_factory):
+    """A stopped daemon's folder with rows in every table, some of which span several pages."""
+    daemon = Daemon(tmp_path_factory.mktemp("busy"), "--drain-timeout", "0").start()
+    try:
+        labels = {f"key{index}": "x" * 200 for index in range(50)}
+        made = daemon.create_calibration(daemon.upload_model(MODEL), labels=labels)
+        for seed in range(6):
+            daemon.fit(made, data(seed))
+        daemon.delete(f"/v1/calibrations/{daemon.create_calibration(labels=labels)}").expect(204)
+        daemon.post("/v1/calibrations", headers={"Idempotency-Key": "once"}).expect(201)
+        stalled_fit(daemon, made, data(9))
+    finally:
+        daemon.stop()
+    return daemon.data_dir
+
+
+def recover_with(content, folder, copy):
+    """Recovers a copy of the folder whose database has these bytes. Gives its rows and the lost."""
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("reserve"))
+    (copy / "calibd.db").write_bytes(content)
+    done = run_calibd("recover", copy)
+    assert done.returncode == 0, done.stderr
+    assert_sound(copy)
+    lines = done.stdout.splitlines()
+    return rows_of(copy), {line.split()[1] for line in lines if line.startswith("lost: ")}
+
+
+def test_a_lost_page_costs_only_the_records_that_were_on_it(busy_folder, tmp_path):
+    content, whole = (busy_folder / "calibd.db").read_bytes(), rows_of(busy_folder)
+    assert all(whole.values())
+    for start in range(0, len(content), 4096):
+        page = content[start : start + 4096]
+        zeroed = content[:start] + bytes(4096) + content[start + 4096 :]
+        rows, lost = recover_with(zeroed, busy_folder, tmp_path / "copy")
+        assert lost == {row[0] for row in whole["records"]} - {row[0] for row in rows["records"]}
+        assert all(rows[name] <= whole[name] for name in TABLES if name != "records")
+        if b'":' not in page:  # it held no JSON
+            assert rows == whole, start
+        elif b"x" * 200 not in page:  # nor a part of the calibration, which takes its fits along
+            assert all(each.encode() in page for each in lost), start
+
+
+@pytest.mark.parametrize("column", ["role", "sha256", "held", "parent", "key"])
+def test_recover_keeps_no_changed_row(busy_folder, tmp_path, column):
+    """Each copy of a value is changed in turn, in a table or in an index."""
+    content, whole = (busy_folder / "calibd.db").read_bytes(), rows_of(busy_folder)
+    [(value,)] = query(
+        busy_folder,
+        {
+            "role": "SELECT 'nodes'",
+            "sha256": "SELECT sha256 FROM files WHERE role = 'nodes'",
+            "held": "SELECT held FROM holds JOIN queue ON job = holder WHERE held GLOB 'dat*'",
+            "parent": "SELECT 'fit' || max(parent) FROM records",
+            "key": "SELECT key FROM replies",
+        }[column],
+    )
+    ends = [match.end() - 1 for match in re.finditer(value.encode(), content)]
+    assert len(ends) >= 2
+    for end in ends:
+        changed = content[:end] + (b"1" if content[end] == ord("0") else b"0") + content[end + 1 :]
+        rows, lost = recover_with(changed, busy_folder, tmp_path / "copy")
+        assert all(rows[name] <= whole[name] for name in TABLES)
+        assert lost or all(rows[name] == whole[name] for name in ("records", "files"))
+
+
+def test_recover_reads_the_log_when_the_first_page_is_lost(start_daemon):
+    daemon = start_daemon()
+    daemon.restart()
+    made = daemon.create_calibration()
+    daemon.kill()
+    with (daemon.data_dir / "calibd.db").open("r+b") as database:
+        database.write(bytes(4096))
+    assert run_calibd("recover", daemon.data_dir).returncode == 0
+    assert calibration(daemon.start(), made)["id"] == made
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+def test_what_root_recovers_or_restores_belongs_to_the_service(busy_folder, tmp_path):
+    recovered, restored = tmp_path / "recovered", tmp_path / "restored"
+    shutil.copytree(busy_folder, recovered)
+    restored.mkdir()
+    for path in (restored, recovered, *recovered.rglob("*")):
+        os.chown(path, 1234, 1234)
+    assert run_calibd("recover", recovered).returncode == 0
+    assert run_calibd("backup", "--data-dir", recovered, restored).returncode == 0
+    assert {path.stat().st_uid for path in tmp_path.rglob("*")} == {1234}

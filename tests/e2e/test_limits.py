@@ -109,10 +109,11 @@ def test_connections(limited):
     daemon = limited("--max-connections", "2")
     with daemon.connect() as first, daemon.connect() as second:
         assert [ask(client, "GET", "/healthz")[0] for client in (first, second)] == [200, 200]
-        over = daemon.get("/healthz")
+        assert daemon.get("/healthz").expect(200).headers["connection"] == "close"
+        over = daemon.get("/v1/models")
         assert over.problem(429, "too_many_connections") and over.headers["retry-after"]
         assert ask(first, "GET", "/readyz")[0] == 200
-    wait_until(lambda: daemon.get("/healthz").status == 200, "room for a connection")
+    wait_until(lambda: daemon.get("/v1/models").status == 200, "room for a connection")
 
 
 def test_idle_time_ends_silent_connections_but_not_waiting_ones(limited):
@@ -125,23 +126,63 @@ def test_idle_time_ends_silent_connections_but_not_waiting_ones(limited):
         assert silent.recv(1) == b""
 
 
-def test_worker_memory(limited):
-    daemon = limited("--workers", "1")
+def hungry_model(seed=0):
+    """Its input `size` says how many floats a run allocates."""
     g = Graph()
     x, size = g.input("input", ["N", 16]), g.input("size", ["N", 1], np.int64)
     filler = g.op("ReduceSum", g.op("Expand", g.op("ReduceMax", x), g.op("Reshape", size, [1])))
-    model = g.model({g.op("Add", g.dense(x, 16, 4), filler, out="y"): ["N", 4]})
-    made = daemon.calibrate(model, data(count=1) | {"size": np.int64([[1]])})
+    return g.model({g.op("Add", g.dense(x, 16, 4 + seed), filler, out="y"): ["N", 4 + seed]})
 
-    def fit(megabytes, count):
-        return daemon.start_fit(
-            made, data(1, count) | {"size": np.full((count, 1), megabytes << 18)}
-        )
 
-    daemon.succeed(fit(150, 4))
-    error = daemon.failure(fit(210, 1000))
+def needing(megabytes, count):
+    return data(1, count) | {"size": np.full((count, 1), megabytes << 18)}
+
+
+def test_worker_memory(limited):
+    daemon = limited("--workers", "1")
+    made = daemon.calibrate(hungry_model(), needing(1, 1))
+    daemon.fit(made, needing(150, 4))
+    error = daemon.failure(daemon.start_fit(made, needing(210, 1000)))
     assert error["code"] == "memory_limit" and "--worker-memory" in error["detail"]
-    assert daemon.ranges(made)["samples"] == 5
+    assert "batch_size" in error["detail"] and daemon.ranges(made)["samples"] == 5
+
+
+def test_advice_on_memory_suits_the_task(limited):
+    daemon = limited("--worker-memory", "1K")
+    slow_to_read = json.dumps({"x": [[0.5] * 100] * 20000}).encode()
+    detail = daemon.post("/v1/datasets", data=slow_to_read).problem(413, "memory_limit")
+    assert "smaller files" in detail and "batch_size" not in detail
+
+
+def test_a_job_does_not_inherit_the_memory_of_an_earlier_fit(limited):
+    daemon = limited("--workers", "1", "--log-level", "debug")
+    small = daemon.calibrate(MODEL, data())
+    daemon.calibrate(hungry_model(), needing(150, 1))
+    daemon.quantize(small)
+    workers = {
+        line["task"]: line["pid"] for line in daemon.log() if line["event"] == "task_started"
+    }
+    assert workers["quantize"] != workers["fit"]
+
+
+def test_jobs_that_do_not_fit_in_memory_together_take_turns(start_daemon):
+    daemon = start_daemon("--total-memory", "200M", "--head-start", "0", "--workers", "1")
+    first, second, third = (daemon.calibrate(hungry_model(seed)) for seed in range(3))
+    small, endless = daemon.calibrate(MODEL), daemon.upload_dataset(needing(120, 100_000))
+    oldest = daemon.start_fit(first, endless).json["id"]
+    wait_until(lambda: job(daemon, oldest)["progress"]["done"], "the first job to have its memory")
+    waiting = [daemon.start_fit(made, endless).json["id"] for made in (second, third)]
+
+    def stages():
+        return {job(daemon, each)["progress"]["stage"] for each in waiting}
+
+    wait_until(lambda: stages() == {"waiting for memory"}, "the others to give way")
+    daemon.post(f"/v1/jobs/{waiting.pop()}/cancel").expect(200)
+    daemon.fit(small, data())
+    assert job(daemon, oldest)["state"] == "running"
+    daemon.post(f"/v1/jobs/{oldest}/cancel").expect(200)
+    wait_until(lambda: job(daemon, waiting[0])["progress"]["done"], "the second job's turn")
+    assert metric(daemon, "worker_deaths_total") == 0
 
 
 def test_worker_time(limited):
@@ -165,7 +206,8 @@ def test_worker_time(limited):
 
 
 def test_abandoned_uploads_go_without_waiting_for_the_idle_time(limited):
-    daemon = limited("--idle-timeout", "1d")
+    # Once a client has closed its socket, nothing says whose it was.
+    daemon = limited("--idle-timeout", "1d", "--allow-anonymous")
     for _ in range(5):
         with daemon.connect() as client:
             client.request("POST", "/v1/models", bytes(1_500_000), {"Content-Length": 3_000_000})

@@ -4,7 +4,8 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from control import MODEL, calibration, data, job, metric, resume, signal_workers, stalled_fit
-from harness import wait_until
+from harness import ConnectedDaemon, wait_until
+from slow_work import write_slow_work
 
 
 def test_jobs_on_one_calibration_take_effect_in_the_order_sent(start_daemon):
@@ -44,7 +45,7 @@ def test_cancelling_kills_the_worker_and_counts_nothing(start_daemon):
 
 def test_long_jobs_do_not_starve_a_short_one(start_daemon):
     daemon = start_daemon("--jobs", "1", "--head-start", "0.1")
-    first, second, third = (daemon.calibrate(MODEL) for _ in range(3))
+    first, second = (daemon.calibrate(MODEL) for _ in range(2))
     long_job = stalled_fit(daemon, first, data(1))
     on_trial = stalled_fit(daemon, second, data(2))
     wait_until(lambda: job(daemon, on_trial)["state"] == "queued", "the trial to end")
@@ -52,7 +53,7 @@ def test_long_jobs_do_not_starve_a_short_one(start_daemon):
     wait_until(
         lambda: (
             daemon.post(
-                f"/v1/calibrations/{third}/partial_fit?wait=3",
+                f"/v1/calibrations/{daemon.calibrate(MODEL)}/partial_fit?wait=3",
                 {"dataset": daemon.upload_dataset(data(3))},
             ).json["state"]
             == "succeeded"
@@ -62,6 +63,37 @@ def test_long_jobs_do_not_starve_a_short_one(start_daemon):
     assert job(daemon, long_job)["state"] == "running"
     resume(daemon)
     assert daemon.succeed(on_trial)["result"]["total_samples"] == 8
+
+
+def test_neither_a_backlog_nor_later_jobs_keep_a_job_from_its_trial(start_daemon, tmp_path):
+    write_slow_work(tmp_path)
+    flags = ("--jobs", "1", "--workers", "1", "--head-start", "1d")
+    daemon = start_daemon(*flags, kind=ConnectedDaemon)
+    model = daemon.upload_model(tmp_path / "slow.onnx")
+    dataset = daemon.upload_dataset(tmp_path / "slow.npy")
+
+    def submit():
+        return daemon.start_fit(daemon.create_calibration(model), dataset).json["id"]
+
+    def trials():
+        return [line["job_id"] for line in daemon.log() if line["event"] == "job_started"][2:]
+
+    def end_trial():
+        started = trials()
+        daemon.post(f"/v1/jobs/{started[-1]}/cancel").expect(200)
+        wait_until(lambda: len(trials()) > len(started), "the next trial")
+
+    for _ in range(20):
+        submit()
+    daemon.flags += ["--head-start", "0"]
+    daemon.restart(kill=True)
+    wait_until(trials, "the first trial")
+    before = len(trials())
+    wanted = submit()
+    while wanted not in trials():
+        submit()
+        end_trial()
+    assert trials().index(wanted) - before <= 5
 
 
 def test_a_fit_deleted_while_another_runs_leaves_the_right_total(start_daemon):

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 from control import MODEL, data
+from damage import flip, stored
 from harness import run_calibd, wait_until
 
 TOKENS = "ann:ann1,bob:bob1,viewer:viewer1:read-only,eve:eve1:own,eve:eve2:own:read-only"
@@ -97,6 +98,37 @@ def test_a_limited_token_meets_only_what_it_made(shared):
         assert eve.get(f"/v1/{collection}?created_by=ann").json["items"] == []
     eve_reading.delete(made).problem(403, "forbidden")
     eve.delete(made).expect(204)
+
+
+def test_a_limited_token_neither_runs_nor_hears_of_what_another_added(shared):
+    ann, eve = as_holders(shared, "ann1", "eve1")
+    same_bytes = ann.upload_dataset(data())
+    own = make_everything(eve)
+    made, model = own["calibrations"], own["models"]
+    added = ann.fit(made, data(2, 100))
+    private = added["result"]["dataset"]
+    theirs = [same_bytes, private, added["id"], ann.create_calibration(model)]
+
+    replayed = eve.post("/v1/calibrations", {"model": model, "replay_from": made}).expect(201)
+    assert replayed.json["samples"] == 8
+    held = eve.delete(f"/v1/models/{model}")
+    assert made in held.problem(409, "in_use") and "another token" in held.text
+    heard = [held.text, eve.get(f"/v1/calibrations/{made}/fits").text, eve.quantize(made).report]
+    for dataset, words in ((private, "another token"), (own["datasets"], own["datasets"])):
+        flip(stored(shared, dataset, "upload"))
+        heard.append(eve.failure(eve.start_quantize(made, rounding="compensated")))
+        assert words in heard[-1]["detail"]
+    assert not [each for each in theirs if each in str(heard)]
+
+
+def test_one_call_renews_the_uploads_that_were_stored_already(start_daemon):
+    daemon = start_daemon()
+    urls = [
+        f"/v1/models/{daemon.upload_model(MODEL)}",
+        f"/v1/datasets/{daemon.upload_dataset(data())}",
+    ]
+    job = daemon.succeed(daemon.post("/v1/quantize", form=[("model", MODEL), ("data", data())]))
+    assert all(daemon.get(url).json["updated_at"] >= job["created_at"] for url in urls)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,8 @@ class Qnn:
 
     def run(self, arrays):
         names = [output.name for output in self.session.get_outputs()]
-        return dict(zip(names, self.session.run(None, arrays), strict=True))
+        outputs = self.session.run(None, arrays)  # one may be a view of an input
+        return {name: output.copy() for name, output in zip(names, outputs, strict=True)}
 
 
 def float_operators(graph):
