@@ -80,6 +80,7 @@ const cal_route cal_routes[] = {
      .frees_space = true},
     {"GET", "/v1/jobs/{id}/model", .handle = cal_handle_model_download, .lane = CAL_LANE_DOWNLOADS},
     {"GET", "/v1/jobs/{id}/report", .handle = cal_handle_report, .lane = CAL_LANE_DOWNLOADS},
+    {"GET", "/v1/jobs/{id}/summary", .handle = cal_handle_summary},
     {"GET", "/v1/jobs/{id}/bundle", .handle = cal_handle_bundle, .lane = CAL_LANE_DOWNLOADS},
 
     {"GET", "/healthz", .is_public = true, .answer = cal_answer_health},

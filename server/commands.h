@@ -12,6 +12,8 @@ int cal_recover_command(int argc, char **argv);
 int cal_worker_command(int argc, char **argv);
 int cal_private_command(int argc, char **argv);
 int cal_quantize_command(int argc, char **argv);
+int cal_evaluate_command(int argc, char **argv);
+int cal_fetch_command(int argc, char **argv);
 int cal_fit_command(int argc, char **argv);
 
 /* Prints the error and returns the status. */

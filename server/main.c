@@ -2,6 +2,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/version.h"
 #include "engine/runtime/library.h"
+#include "server/cli/local_files.h"
 #include "server/commands.h"
 
 #include <locale.h>
@@ -20,11 +21,13 @@ static const struct {
 } commands[] = {
     {"serve", cal_serve_command, "run the daemon"},
     {"quantize", cal_quantize_command, "calibrate and quantize a model"},
+    {"evaluate", cal_evaluate_command, "compare two models on a data set"},
     {"fit", cal_fit_command, "turn one shard of data into a statistics file"},
     {"backup", cal_backup_command, "copy a data folder, even while it is served"},
     {"check", cal_check_command, "verify a data folder"},
     {"recover", cal_recover_command, "go on with a database that is old or damaged"},
     {"worker", cal_worker_command, NULL},
+    {"fetch", cal_fetch_command, NULL},
     {"private", cal_private_command, NULL},
     {"version", show_version, "print the version"},
     {"help", show_help, "print this text"},
@@ -92,6 +95,7 @@ static cal_status take_library_flag(const library_flag *flag, int *argc, char **
             return cal_fail(err, CAL_INVALID, "usage", "%s needs a value", flag->name);
     }
     argv[ *argc = kept] = NULL;
+    cal_record_input(file ? file : getenv(flag->variable));
     if (!file)
         return CAL_OK;
     if (is_remote)

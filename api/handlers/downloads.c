@@ -4,6 +4,7 @@
 #include "api/handlers/handlers.h"
 #include "api/handlers/jobs.h"
 #include "api/records/repair.h"
+#include "api/summary.h"
 #include "engine/base/text.h"
 #include "storage/queue.h"
 
@@ -61,6 +62,21 @@ cal_status cal_handle_report(cal_api *api, cal_call *call, cal_error *err)
     cal_file report = cal_file_find(api->store, call->id, "report");
     call->reply.etag = report.digest;
     return cal_reply_file(&call->reply, "application/json", &report, err);
+}
+
+cal_status cal_handle_summary(cal_api *api, cal_call *call, cal_error *err)
+{
+    json_t *job;
+    CAL_TRY(cal_resource_find(api, "job", call->id, &job, err));
+    if (!cal_is_one_of(cal_json_string_at(job, "kind"), CAL_NAMES("quantize", "evaluation")) ||
+        !cal_equal(cal_json_string_at(job, "state"), "succeeded"))
+        return cal_fail(err, CAL_CONFLICT, "no_such_output",
+                        "job '%s' is not a quantize job or an evaluation that has succeeded, and "
+                        "so has no summary",
+                        call->id);
+    CAL_AUTO char *text = cal_summary_text(json_object_get(job, "result"));
+    cal_reply_bytes(&call->reply, "text/plain; charset=utf-8", text, strlen(text));
+    return CAL_OK;
 }
 
 /* POSIX ustar. */

@@ -31,8 +31,7 @@ static cal_status check_fields(const json_t *body, cal_error *err)
     const char *text;
     json_t *decoders;
     int64_t number;
-    for (const char *const *key = CAL_NAMES("encoder", "decoders", "dataset", "prompt"); *key;
-         key++)
+    for (const char *const *key = CAL_NAMES("encoder", "decoders", "dataset"); *key; key++)
         cal_field_require(&fields, *key);
     cal_field_string(&fields, "encoder", &text);
     cal_field_string(&fields, "dataset", &text);
@@ -42,6 +41,9 @@ static cal_status check_fields(const json_t *body, cal_error *err)
     check_tokens(&fields, "prompt", true);
     check_tokens(&fields, "end_tokens", false);
     cal_field_integer(&fields, "max_tokens", 2, MOST_TOKENS, &number);
+    if (!cal_field(&fields, "prompt") &&
+        (cal_field(&fields, "end_tokens") || cal_field(&fields, "max_tokens")))
+        cal_field_fail(&fields, "prompt", "is needed for end_tokens and max_tokens to have a use");
     CAL_TRY(err->status);
     const json_t *options = cal_field(&fields, "fit");
     CAL_TRY(cal_fit_options_check(options, err));

@@ -31,7 +31,8 @@ cal_handler cal_handle_ranges, cal_handle_quantize;
 cal_handler cal_handle_one_call, cal_handle_evaluate, cal_handle_generate, cal_handle_cancel;
 
 /* downloads.c */
-cal_handler cal_handle_model_download, cal_handle_report, cal_handle_bundle, cal_handle_prepared;
+cal_handler cal_handle_model_download, cal_handle_report, cal_handle_summary, cal_handle_bundle,
+    cal_handle_prepared;
 cal_finisher cal_finish_prepared;
 
 /* metrics.c */

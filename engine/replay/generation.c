@@ -42,6 +42,12 @@ cal_status cal_generator_create(const cal_generation_request *request, cal_gener
 {
     CAL_OWNED(cal_generator) self = cal_alloc(1, sizeof *self);
     self->request = *request;
+    const cal_context *context = request->context;
+    CAL_TRY(cal_session_create(context, request->encoder, NULL, &self->encoder, err));
+    if (!request->prompt) {
+        *out = CAL_TAKE(self);
+        return CAL_OK;
+    }
     CAL_EACH (decoder, request->decoders, request->decoder_count) {
         bool starts = cal_decoder_can_start(*decoder), steps = cal_decoder_can_step(*decoder);
         if (starts && (steps || !self->first.model))
@@ -53,8 +59,6 @@ cal_status cal_generator_create(const cal_generation_request *request, cal_gener
         return cal_fail(err, CAL_INVALID, "unsupported_model",
                         "each of the decoders needs a cache, so none can take the first step; add "
                         "decoder_model.onnx or decoder_model_merged.onnx");
-    const cal_context *context = request->context;
-    CAL_TRY(cal_session_create(context, request->encoder, NULL, &self->encoder, err));
     CAL_TRY(cal_session_create(context, self->first.model, NULL, &self->first.session, err));
     if (self->later.model == self->first.model)
         self->later = self->first;
@@ -91,8 +95,8 @@ cal_status cal_decoder_select(const cal_model *decoder, const cal_tensors *offer
         const cal_tensor *tensor = cal_tensors_find(offered, port->name);
         if (!tensor)
             return cal_fail(err, CAL_INVALID, "missing_input",
-                            "the decoder's input '%s' follows from neither the encoder nor the "
-                            "tokens; quantize the decoder alone, with data for all its inputs",
+                            "the input '%s' follows from neither the model before it nor the "
+                            "tokens; quantize this model alone, with data for all its inputs",
                             port->name);
         CAL_PUSH(out->items, out->count, *tensor);
     }
@@ -147,12 +151,9 @@ static cal_status add_first_input(const cal_port *port, const int64_t *tokens, s
     return CAL_OK;
 }
 
-static cal_status first_inputs(const cal_generator *self, const cal_tensors *encoded,
-                               const int64_t *tokens, size_t count, cal_tensors *out,
-                               cal_error *err)
+static cal_status add_first_inputs(const cal_generator *self, const int64_t *tokens, size_t count,
+                                   cal_tensors *out, cal_error *err)
 {
-    CAL_EACH (tensor, encoded->items, encoded->count)
-        CAL_TRY(cal_tensors_add_copy(out, tensor, err));
     CAL_EACH (decoder, self->request.decoders, self->request.decoder_count) {
         size_t port_count = 0;
         CAL_AUTO cal_port *ports = cal_model_inputs(*decoder, &port_count);
@@ -160,6 +161,34 @@ static cal_status first_inputs(const cal_generator *self, const cal_tensors *enc
             if (!cal_tensors_find(out, port->name))
                 CAL_TRY(add_first_input(port, tokens, count, out, err));
     }
+    return CAL_OK;
+}
+
+/* The encoder's outputs and inputs, and the mask, positions and empty cache for its tokens. */
+static cal_status pass_on(const cal_generator *self, const cal_tensors *inputs, cal_tensors *out,
+                          cal_error *err)
+{
+    CAL_TRY(cal_session_run(self->encoder, inputs, NULL, out, err));
+    CAL_EACH (input, inputs->items, inputs->count)
+        if (!cal_tensors_find(out, input->name))
+            CAL_TRY(cal_tensors_add_copy(out, input, err));
+    const cal_tensor *given = cal_decoder_tokens(inputs);
+    if (!given || given->shape.dims[0] != 1)
+        return CAL_OK;
+    size_t count = cal_shape_count(&given->shape);
+    CAL_AUTO int64_t *tokens = cal_alloc(count + 1, sizeof *tokens);
+    for (size_t i = 0; i < count; i++)
+        tokens[i] = (int64_t)cal_tensor_at(given, i);
+    return add_first_inputs(self, tokens, count, out, err);
+}
+
+static cal_status first_inputs(const cal_generator *self, const cal_tensors *encoded,
+                               const int64_t *tokens, size_t count, cal_tensors *out,
+                               cal_error *err)
+{
+    CAL_EACH (tensor, encoded->items, encoded->count)
+        CAL_TRY(cal_tensors_add_copy(out, tensor, err));
+    CAL_TRY(add_first_inputs(self, tokens, count, out, err));
     if (!cal_decoder_tokens(out))
         return cal_fail(err, CAL_INVALID, "unsupported_model",
                         "the decoder has no input_ids of [samples, tokens]; quantize it alone, "
@@ -216,6 +245,8 @@ cal_status cal_generate(const cal_generator *generator, const cal_tensors *input
                         cal_generated *out, cal_error *err)
 {
     const cal_generation_request *request = &generator->request;
+    if (!request->prompt)
+        return pass_on(generator, inputs, &out->whole, err);
     CAL_SCOPED(cal_tensors) encoded = {0};
     CAL_SCOPED(cal_tensors) fed = {0};
     CAL_TRY(encode(generator, inputs, &encoded, err));

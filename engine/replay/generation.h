@@ -1,6 +1,9 @@
 /* Lets a float encoder and its decoder generate greedily, to learn what the decoder is fed in use.
  * An export has its decoder in up to three files: for the first step, for the steps that have a
- * cache, and for both. */
+ * cache, and for both.
+ *
+ * Without a prompt nothing is generated: the "decoders" are any models that take the encoder's
+ * outputs by name, and each sample is one run of the encoder. */
 #pragma once
 
 #include "engine/runtime/session.h"
@@ -10,7 +13,7 @@ typedef struct {
     const cal_model *encoder;
     const cal_model *const *decoders;
     size_t decoder_count;
-    const json_t *prompt;     /* token numbers, with null where the decoder chooses */
+    const json_t *prompt;     /* token numbers, with null where the decoder chooses; or NULL */
     const json_t *end_tokens; /* or NULL */
     size_t max_tokens;
 } cal_generation_request;
@@ -19,7 +22,8 @@ enum { CAL_KEPT_STEPS = 4 };
 
 /* Inputs for any of the decoders, each of which takes some of them. */
 typedef struct {
-    cal_tensors whole; /* all the tokens at once, with an empty cache */
+    cal_tensors
+        whole; /* all the tokens at once, with an empty cache; all there is without a prompt */
     /* A seeded draw of the steps from the cache. Some may be empty. */
     cal_tensors steps[CAL_KEPT_STEPS];
     size_t tokens;

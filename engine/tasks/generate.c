@@ -21,6 +21,7 @@ typedef struct {
 
 typedef struct {
     cal_task *task;
+    const json_t *prompt; /* or NULL */
     cal_upload encoder;
     decoder *decoders;
     const cal_model **models; /* the decoders' */
@@ -112,7 +113,7 @@ static cal_status write_sample(generation *work, size_t index, const cal_generat
 {
     size_t allowed_bytes = MOST_STEP_BYTES / work->samples.count * (index + 1);
     CAL_EACH (it, work->decoders, work->count) {
-        if (cal_decoder_can_start(it->upload.model))
+        if (!work->prompt || cal_decoder_can_start(it->upload.model))
             CAL_TRY(write_run(it, &generated->whole, &(size_t){0}, err));
         CAL_EACH (step, generated->steps,
                   cal_decoder_can_step(it->upload.model) ? CAL_KEPT_STEPS : 0)
@@ -126,6 +127,8 @@ static cal_status write_sample(generation *work, size_t index, const cal_generat
 cal_status cal_task_generate(cal_task *task, cal_error *err)
 {
     CAL_SCOPED(generation) work = {.task = task};
+    const json_t *prompt = json_object_get(task->input, "prompt");
+    work.prompt = json_is_array(prompt) ? prompt : NULL;
     const cal_context *context = &task->context;
     CAL_TRY(open_models(&work, err));
     CAL_TRY(load_samples(&work, err));
@@ -134,7 +137,7 @@ cal_status cal_task_generate(cal_task *task, cal_error *err)
                                       .encoder = work.encoder.model,
                                       .decoders = work.models,
                                       .decoder_count = work.count,
-                                      .prompt = json_object_get(task->input, "prompt"),
+                                      .prompt = work.prompt,
                                       .end_tokens = json_object_get(task->input, "end_tokens"),
                                       .max_tokens =
                                           max_tokens ? (size_t)max_tokens : DEFAULT_TOKENS};

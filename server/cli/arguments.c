@@ -4,6 +4,7 @@
 #include "engine/base/limits.h"
 #include "engine/base/memory.h"
 #include "engine/base/text.h"
+#include "server/cli/local_files.h"
 
 #include <getopt.h>
 #include <stdio.h>
@@ -20,18 +21,25 @@ static cal_status fail_usage(const char *command, const char *mistake, cal_error
 cal_status cal_arguments_parse(int argc, char **argv, const cal_flag *flags, size_t flag_count,
                                cal_arguments *out, cal_error *err)
 {
-    CAL_AUTO struct option *options = cal_alloc(flag_count + 3, sizeof *options);
-    for (size_t i = 0; i < flag_count; i++)
-        options[i] = (struct option){flags[i].name, required_argument, NULL, FIRST_FLAG + (int)i};
-    options[flag_count] = (struct option){"output", required_argument, NULL, 'o'};
-    options[flag_count + 1] = (struct option){"help", no_argument, NULL, 'h'};
+    CAL_AUTO struct option *options = cal_alloc(flag_count + 2, sizeof *options);
+    const char **output = NULL;
+    for (size_t i = 0; i < flag_count; i++) {
+        options[i] =
+            (struct option){flags[i].name, flags[i].value ? required_argument : no_argument, NULL,
+                            FIRST_FLAG + (int)i};
+        output = cal_equal(flags[i].name, "output") ? flags[i].value : output;
+    }
+    options[flag_count] = (struct option){"help", no_argument, NULL, 'h'};
 
     *out = (cal_arguments){0};
-    for (int found; (found = getopt_long(argc, argv, ":ho:", options, NULL)) != -1;) {
-        if (found >= FIRST_FLAG) {
+    for (int found;
+         (found = getopt_long(argc, argv, output ? ":ho:" : ":h", options, NULL)) != -1;) {
+        if (found >= FIRST_FLAG && flags[found - FIRST_FLAG].value) {
             *flags[found - FIRST_FLAG].value = optarg;
-        } else if (found == 'o') {
-            out->output = optarg;
+        } else if (found >= FIRST_FLAG) {
+            *flags[found - FIRST_FLAG].given = true;
+        } else if (found == 'o' && output) {
+            *output = optarg;
         } else if (found == 'h') {
             out->wants_help = true;
             return CAL_OK;
@@ -45,7 +53,7 @@ cal_status cal_arguments_parse(int argc, char **argv, const cal_flag *flags, siz
     out->path_count = (size_t)(argc - optind);
     if (out->path_count == 0)
         return fail_usage(argv[0], "MODEL is missing", err);
-    if (!out->output || !*out->output)
+    if (output && (!*output || !**output))
         return fail_usage(argv[0], "-o OUT is missing", err);
     return CAL_OK;
 }
@@ -55,6 +63,7 @@ cal_status cal_read_text(const char *path, char **out, cal_error *err)
     FILE *file = fopen(path, "re");
     if (!file)
         return cal_fail_errno(err, "cannot read '%s'", path);
+    cal_record_input(path);
     size_t capacity = 0;
     cal_status status = CAL_OK;
     if (getdelim(out, &capacity, '\0', file) < 0)

@@ -5,7 +5,7 @@
 #include "engine/data/feed/feed.h"
 #include "engine/tasks/task.h"
 #include "server/cli/arguments.h"
-#include "server/cli/gather.h"
+#include "server/cli/data_upload.h"
 #include "server/cli/interrupt.h"
 #include "server/cli/output.h"
 #include "server/cli/terminal.h"
@@ -30,10 +30,12 @@ static const char help[] =
 
 typedef struct {
     cal_arguments arguments;
-    const char *file_name;
+    const char *output, *file_name;
     int threads;
     json_t *options;
-    cal_upload_stream *model, *data;
+    cal_model_source source;
+    cal_remote_model model;
+    cal_data_files data;
 
     /* In the workspace's process only. */
     const char *folder;
@@ -42,8 +44,9 @@ typedef struct {
 
 static void fit_run_clear(fit_run *run)
 {
-    cal_upload_stream_free(run->data);
-    cal_upload_stream_free(run->model);
+    cal_data_files_clear(&run->data);
+    cal_remote_model_clear(&run->model);
+    cal_model_source_clear(&run->source);
     json_decref(run->options);
 }
 
@@ -77,42 +80,32 @@ static const char *file_of(const json_t *result, const char *role)
 static cal_status prepare(fit_run *run, json_t *fit_input, cal_error *err)
 {
     CAL_AUTO char *path = cal_format("%s/model-upload", run->folder);
-    CAL_TRY(cal_upload_stream_save(run->model, path, err));
-    json_auto_t *input =
-        json_pack("{s:s, s:s, s:s?}", "kind", "model", "path", path, "file_name", run->file_name);
+    CAL_TRY(cal_upload_stream_save(run->model.files.upload, path, err));
+    json_auto_t *input = json_pack("{s:s, s:s, s:s?}", "kind", "model", "path", path, "file_name",
+                                   run->model.files.file_name);
     json_auto_t *result = json_object();
     CAL_TRY(run_task(run, input, result, err));
     if (!file_of(result, "prepared"))
         return cal_error_from_json(json_object_get(result, "refusal"), err);
+    run->model.document = json_incref(json_object_get(result, "info"));
     json_object_set(fit_input, "model", input);
     json_object_set_new(fit_input, "prepared", json_string(file_of(result, "prepared")));
     return CAL_OK;
 }
 
 /* A fit's own statistics file is already in the form that a daemon merges. */
-static cal_status observe(fit_run *run, json_t *result, cal_error *err)
+static cal_status observe(const char *folder, void *user, json_t *result, cal_error *err)
 {
+    fit_run *run = user;
+    run->folder = folder;
     CAL_AUTO char *path = cal_format("%s/data-upload", run->folder);
     json_auto_t *input = json_pack("{s:s, s:b, s:s, s:O}", "kind", "fit", "verify", true, "dataset",
                                    path, "options", run->options);
     CAL_TRY(prepare(run, input, err));
-    CAL_TRY(cal_upload_stream_save(run->data, path, err));
+    cal_data_reader reader = {.model = &run->model, .options = run->options};
+    CAL_TRY(cal_data_save(folder, &run->data, &reader, path, err));
+    CAL_TRY(cal_data_account(&run->data, err));
     return run_task(run, input, result, err);
-}
-
-/* Prints one line of JSON: the fit task's result, with `error` if it failed. */
-static void work(const char *folder, void *user)
-{
-    fit_run *run = user;
-    run->folder = folder;
-    json_auto_t *outcome = json_object();
-    cal_error err = {0};
-    if (observe(run, outcome, &err) != CAL_OK)
-        json_object_set_new(outcome, "error", cal_error_to_json(&err));
-    cal_hide_progress();
-    json_dumpf(outcome, stdout, JSON_COMPACT);
-    fputc('\n', stdout);
-    fflush(stdout);
 }
 
 static cal_status read_threads(const char *text, int *out, cal_error *err)
@@ -131,7 +124,11 @@ static cal_status read_command_line(fit_run *run, int argc, char **argv, cal_err
     const char *options = NULL;
     const char *threads = NULL;
     const cal_flag flags[] = {
-        {"fit", &options}, {"file-name", &run->file_name}, {"threads", &threads}};
+        {"output", .value = &run->output},
+        {"fit", .value = &options},
+        {"file-name", .value = &run->file_name},
+        {"threads", .value = &threads},
+    };
     CAL_TRY(cal_arguments_parse(argc, argv, flags, CAL_COUNT(flags), &run->arguments, err));
     if (run->arguments.wants_help)
         return CAL_OK;
@@ -164,31 +161,24 @@ static cal_status save(const json_t *outcome, const char *path, cal_error *err)
 
 static cal_status fit_shard(int argc, char **argv, cal_error *err)
 {
-    CAL_SCOPED(fit_run)
-    run = {.model = cal_upload_stream_create(), .data = cal_upload_stream_create()};
+    CAL_SCOPED(fit_run) run = {0};
     const cal_arguments *given = &run.arguments;
     CAL_TRY(read_command_line(&run, argc, argv, err));
     if (given->wants_help) {
         fputs(help, stdout);
         return CAL_OK;
     }
-    CAL_TRY(cal_output_check(given->output, given->paths, given->path_count, err));
-    CAL_TRY(cal_gather_model(given->paths[0], &run.file_name, run.model, err));
-    CAL_TRY(cal_gather_data(given->paths + 1, given->path_count - 1, run.data, err));
+    CAL_TRY(cal_data_files_find(given->paths + 1, given->path_count - 1, &run.data, err));
+    CAL_TRY(cal_model_source_open(given->paths[0], run.file_name, false, &run.source, err));
+    CAL_TRY(cal_model_streams_find(&run.source, run.file_name, &run.model.files, err));
+    CAL_TRY(cal_output_check(run.output, err));
 
     cal_interrupt_catch();
     CAL_OWNED(cal_workspace) workspace = NULL;
-    CAL_AUTO char *line = NULL;
-    CAL_TRY(cal_workspace_create(work, &run, &workspace, err));
-    CAL_TRY(cal_workspace_read_line(workspace, &line, err));
-    json_auto_t *outcome = line ? json_loads(line, 0, NULL) : NULL;
-    if (!outcome)
-        return cal_fail(err, CAL_INTERNAL, "worker_crashed",
-                        "the process that ran the model crashed or ran out of memory; check that "
-                        "ONNX Runtime can run it on this data");
-    if (json_object_get(outcome, "error"))
-        return cal_error_from_json(json_object_get(outcome, "error"), err);
-    return save(outcome, given->output, err);
+    json_auto_t *outcome = NULL;
+    CAL_TRY(
+        cal_workspace_call(observe, &run, "run the model on this data", &workspace, &outcome, err));
+    return save(outcome, run.output, err);
 }
 
 int cal_fit_command(int argc, char **argv)

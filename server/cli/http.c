@@ -22,6 +22,7 @@ struct cal_http {
 typedef struct {
     cal_http *http;
     const char *stage; /* for the progress bar; NULL for none */
+    cal_upload_stream *upload;
     uint64_t upload_bytes;
     bool despite_interrupt;
     FILE *file; /* takes a successful answer, when set */
@@ -29,11 +30,6 @@ typedef struct {
     size_t body_bytes;
     cal_error local; /* what went wrong on our side, inside a callback */
 } exchange;
-
-typedef struct {
-    exchange *exchange;
-    cal_upload_stream *stream;
-} upload;
 
 static void exchange_clear(exchange *call)
 {
@@ -96,10 +92,10 @@ static size_t on_answer(char *bytes, size_t unit, size_t count, void *user)
 
 static size_t on_read(char *buffer, size_t unit, size_t capacity, void *user)
 {
-    upload *source = user;
+    exchange *call = user;
     size_t count = 0;
-    cal_status status = cal_upload_stream_read(source->stream, buffer, unit * capacity, &count,
-                                               &source->exchange->local);
+    cal_status status =
+        cal_upload_stream_read(call->upload, buffer, unit * capacity, &count, &call->local);
     return status == CAL_OK ? count : CURL_READFUNC_ABORT;
 }
 
@@ -235,54 +231,17 @@ cal_status cal_http_notify(cal_http *http, const char *path, cal_error *err)
     return finish(&call, NULL, err);
 }
 
-/* -1, for a tar, makes the upload chunked. */
-static curl_off_t known_size(const cal_upload_stream *stream)
+cal_status cal_http_upload(cal_http *http, const char *path, cal_upload_stream *stream,
+                           json_t **out, cal_error *err)
 {
-    return cal_upload_stream_is_bare(stream) ? (curl_off_t)cal_upload_stream_size_bytes(stream)
-                                             : -1;
-}
-
-static void add_part(curl_mime *form, const cal_http_part *part, upload *source)
-{
-    curl_mimepart *field = curl_mime_addpart(form);
-    curl_mime_name(field, part->name);
-    if (part->text) {
-        curl_mime_data(field, part->text, CURL_ZERO_TERMINATED);
-        return;
-    }
-    source->exchange->upload_bytes += cal_upload_stream_size_bytes(part->stream);
-    curl_mime_data_cb(field, known_size(part->stream), on_read, NULL, NULL, source);
-}
-
-cal_status cal_http_post_form(cal_http *http, const char *path, const cal_http_part *parts,
-                              size_t count, json_t **out, cal_error *err)
-{
-    CAL_SCOPED(exchange) call = {.http = http, .stage = "uploading"};
-    CAL_AUTO upload *sources = cal_alloc(count, sizeof *sources);
-    CURL *curl = begin(&call, path);
-    curl_mime *form = curl_mime_init(curl);
-    for (size_t i = 0; i < count; i++) {
-        sources[i] = (upload){&call, parts[i].stream};
-        if (parts[i].stream || parts[i].text)
-            add_part(form, &parts[i], &sources[i]);
-    }
-    curl_easy_setopt(curl, CURLOPT_MIMEPOST, form);
-    cal_status status = finish(&call, out, err);
-    curl_easy_setopt(curl, CURLOPT_MIMEPOST, NULL);
-    curl_mime_free(form);
-    return status;
-}
-
-cal_status cal_http_post_upload_stream(cal_http *http, const char *path, cal_upload_stream *stream,
-                                       json_t **out, cal_error *err)
-{
-    CAL_SCOPED(exchange) call = {.http = http, .stage = "uploading"};
+    CAL_SCOPED(exchange) call = {.http = http, .stage = "uploading", .upload = stream};
     call.upload_bytes = cal_upload_stream_size_bytes(stream);
-    upload source = {&call, stream};
     CURL *curl = begin(&call, path);
     curl_easy_setopt(curl, CURLOPT_POST, 1L);
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, known_size(stream));
+    /* A tar's size is not known beforehand, and -1 makes the upload chunked. */
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE,
+                     cal_upload_stream_is_bare(stream) ? (curl_off_t)call.upload_bytes : -1);
     curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_read);
-    curl_easy_setopt(curl, CURLOPT_READDATA, &source);
+    curl_easy_setopt(curl, CURLOPT_READDATA, &call);
     return finish(&call, out, err);
 }

@@ -30,17 +30,8 @@ cal_status cal_http_post_json(cal_http *http, const char *path, const json_t *bo
 /* A POST with no body that is still sent after an interrupt, and gives up within seconds. */
 cal_status cal_http_notify(cal_http *http, const char *path, cal_error *err);
 
-/* Holds a stream or a text; with neither it is left out. */
-typedef struct {
-    const char *name;
-    cal_upload_stream *stream;
-    const char *text;
-} cal_http_part;
-
-cal_status cal_http_post_form(cal_http *http, const char *path, const cal_http_part *parts,
-                              size_t count, json_t **out, cal_error *err);
-cal_status cal_http_post_upload_stream(cal_http *http, const char *path, cal_upload_stream *stream,
-                                       json_t **out, cal_error *err);
+cal_status cal_http_upload(cal_http *http, const char *path, cal_upload_stream *stream,
+                           json_t **out, cal_error *err);
 
 /* Turns a problem document into *err. */
 cal_status cal_fail_problem(const json_t *problem, cal_error *err);

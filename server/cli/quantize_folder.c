@@ -1,213 +1,208 @@
-/* Each model is calibrated on the data, except the decoders of an encoder: those get what the float
- * models generate from it. */
 #include "server/cli/quantize_folder.h"
 
+#include "api/summary.h"
+#include "engine/base/file.h"
 #include "engine/base/json.h"
 #include "engine/base/text.h"
-#include "server/cli/gather.h"
-#include "server/cli/output.h"
-#include "server/cli/remote_job.h"
-#include "server/cli/summary.h"
+#include "engine/data/formats/paths.h"
+#include "server/cli/external_data.h"
+#include "server/cli/hub.h"
+#include "server/cli/model_names.h"
 #include "server/cli/terminal.h"
 
 #include <string.h>
 
 typedef struct {
-    const char *name;
-    json_t *model;  /* its document on the daemon */
-    json_t *fit;    /* the body of its partial_fit, or NULL */
-    json_t *result; /* of its job; NULL when it is kept as it is */
-} member;
-
-typedef struct {
     const cal_folder_request *request;
-    member *members;
-    size_t count;
-    json_t *dataset, *reports;
-} folder_run;
+    cal_name_list written; /* the models */
+    json_t *results;       /* for each of those its job's result, or only its size for a copy */
+} writer;
 
-static void folder_run_clear(folder_run *run)
+static void writer_clear(writer *self)
 {
-    CAL_EACH (it, run->members, run->count) {
-        json_decref(it->model);
-        json_decref(it->fit);
-        json_decref(it->result);
+    cal_name_list_clear(&self->written);
+    json_decref(self->results);
+}
+
+static cal_status copy_file(const writer *self, const char *from, const char *to, cal_error *err)
+{
+    CAL_AUTO char *from_path = cal_format("%s/%s", self->request->run->source.path, from);
+    CAL_AUTO char *to_path = NULL;
+    CAL_SCOPED(cal_mapping) file = {0};
+    CAL_TRY(cal_output_folder_place(self->request->output, to, &to_path, err));
+    CAL_TRY(cal_mapping_open(from_path, &file, err));
+    return cal_file_write(to_path, file.bytes, file.size_bytes, err);
+}
+
+/* Among variants, its external data is renamed to what transformers.js asks for. */
+static cal_status copy_model(writer *self, const char *from, const char *to, cal_error *err)
+{
+    CAL_SCOPED(cal_name_list) locations = {0};
+    CAL_AUTO char *path = NULL;
+    json_auto_t *renames = json_object();
+    CAL_TRY(copy_file(self, from, to, err));
+    CAL_TRY(cal_output_folder_place(self->request->output, to, &path, err));
+    CAL_TRY(cal_external_data_list(path, &locations, err));
+    for (size_t i = 0; i < locations.count; i++) {
+        const char *location = locations.items[i];
+        CAL_AUTO char *old_name = cal_path_resolve(from, location);
+        if (!old_name)
+            continue;
+        CAL_AUTO char *name =
+            self->request->variants->count ? cal_loader_data_name(to, i) : cal_strdup(old_name);
+        if (self->request->variants->count && !cal_equal(cal_path_base(name), location))
+            json_object_set_new_nocheck(renames, location,
+                                        json_string_nocheck(cal_path_base(name)));
+        CAL_TRY(copy_file(self, old_name, name, err));
     }
-    free(run->members);
-    json_decref(run->dataset);
-    json_decref(run->reports);
+    cal_name_list_add(&self->written, to);
+    return json_object_size(renames) ? cal_external_data_rename(path, renames, err) : CAL_OK;
 }
 
-static cal_status run_job(const folder_run *run, const char *path, const json_t *body, json_t **job,
-                          cal_error *err)
+static cal_status keep_model(writer *self, const cal_run_model *model, const char *name,
+                             cal_error *err)
 {
-    CAL_TRY(cal_http_post_json(run->request->http, path, body, job, err));
-    return cal_remote_job_follow(run->request->http, job, run->request->cancels, err);
-}
-
-static cal_status upload(const folder_run *run, member *it, cal_error *err)
-{
-    const cal_folder_request *request = run->request;
-    CAL_OWNED(cal_upload_stream) stream = cal_upload_stream_create();
-    const char *name = it->name;
-    CAL_TRY(cal_gather_model(request->folder->path, &name, stream, err));
-    CAL_TRY(cal_http_post_upload_stream(request->http, "/v1/models", stream, &it->model, err));
-    if (run->dataset) {
-        it->fit = json_copy(request->fit);
-        json_object_set(it->fit, "dataset", json_object_get(run->dataset, "id"));
-    }
-    return CAL_OK;
-}
-
-static bool is_refused(const member *it)
-{
-    return json_is_object(json_object_get(it->model, "refusal"));
-}
-
-/* Whether the name of one of its "inputs" or "outputs" contains the text. */
-static bool has_port(const member *it, const char *list, const char *text)
-{
-    const json_t *ports = json_object_get(it->model, list);
-    for (size_t i = 0; i < json_array_size(ports); i++) {
-        const char *name = cal_json_string_at(json_array_get(ports, i), "name");
-        if (name && strstr(name, text))
-            return true;
-    }
-    return false;
-}
-
-static bool is_decoder(const member *it)
-{
-    return !is_refused(it) && has_port(it, "outputs", "logits") &&
-           (has_port(it, "inputs", "encoder_hidden_states") || has_port(it, "inputs", ".encoder."));
-}
-
-/* The hub keeps variants such as encoder_model_fp16.onnx beside the plain one, whose name is the
- * shortest. */
-static const member *find_encoder(const folder_run *run)
-{
-    const member *found = NULL;
-    CAL_EACH (it, run->members, run->count)
-        if (!is_refused(it) && !is_decoder(it) && has_port(it, "outputs", "last_hidden_state") &&
-            (!found || strlen(it->name) < strlen(found->name)))
-            found = it;
-    return found;
-}
-
-static cal_status generate(folder_run *run, cal_error *err)
-{
-    const member *encoder = find_encoder(run);
-    json_auto_t *decoders = json_array();
-    CAL_EACH (it, run->members, run->count)
-        if (is_decoder(it))
-            json_array_append(decoders, json_object_get(it->model, "id"));
-    if (!run->dataset || !encoder || !json_array_size(decoders))
-        return CAL_OK;
-    json_auto_t *fit = json_copy(run->request->fit);
-    json_object_del(fit, "batch_size");
-    json_auto_t *body =
-        json_pack("{sO sO sO sO}", "encoder", json_object_get(encoder->model, "id"), "decoders",
-                  decoders, "dataset", json_object_get(run->dataset, "id"), "fit", fit);
-    json_auto_t *job = NULL;
-    CAL_TRY(cal_model_folder_read_prompt(run->request->folder, encoder->name, body, err));
-    CAL_TRY(run_job(run, "/v1/generations", body, &job, err));
-    const json_t *result = json_object_get(job, "result");
-    size_t next = 0;
-    CAL_EACH (it, run->members, run->count)
-        if (is_decoder(it)) {
-            json_decref(it->fit);
-            it->fit = json_copy(json_object_get(result, "fit"));
-            json_object_set(it->fit, "dataset",
-                            json_array_get(json_object_get(result, "datasets"), next++));
-        }
-    return CAL_OK;
-}
-
-static cal_status quantize(const folder_run *run, member *it, cal_error *err)
-{
-    const cal_folder_request *request = run->request;
-    if (is_refused(it))
-        return cal_fail_problem(json_object_get(it->model, "refusal"), err);
-    json_auto_t *body = json_pack("{sO}", "model", json_object_get(it->model, "id"));
-    json_auto_t *calibration = NULL, *fitting = NULL, *job = NULL, *report = NULL;
-    CAL_TRY(cal_http_post_json(request->http, "/v1/calibrations", body, &calibration, err));
-    const char *id = cal_json_string_at(calibration, "id");
-    CAL_AUTO char *fit_path = cal_format("/v1/calibrations/%s/partial_fit", id);
-    CAL_AUTO char *quantize_path = cal_format("/v1/calibrations/%s/quantize", id), *path = NULL;
-    if (it->fit)
-        CAL_TRY(run_job(run, fit_path, it->fit, &fitting, err));
-    CAL_TRY(run_job(run, quantize_path, request->recipe, &job, err));
-    CAL_TRY(cal_model_folder_place(request->folder, it->name, &path, err));
-    CAL_TRY(cal_remote_job_save(request->http, job, path, NULL, err));
-    it->result = json_incref(json_object_get(job, "result"));
-    if (!request->report_path)
-        return CAL_OK;
-    CAL_AUTO char *route = cal_format("/v1/jobs/%s/report", cal_json_string_at(job, "id"));
-    CAL_TRY(cal_http_get(request->http, route, &report, err));
-    json_auto_t *key = cal_json_text(it->name);
-    json_object_set(run->reports, json_string_value(key), report);
-    return CAL_OK;
+    json_t *size = json_object_get(model->remote.document, "model_bytes");
+    json_array_append_new(self->results,
+                          json_pack("{sO? sO?}", "size_bytes", size, "float_size_bytes", size));
+    return copy_model(self, model->name, name, err);
 }
 
 /* The loader needs every model, so one that leaves nothing to do is kept. */
-static cal_status quantize_or_keep(const folder_run *run, member *it, cal_error *err)
+static cal_status quantize_or_keep(writer *self, cal_run_model *model, json_t *fields,
+                                   const char *name, cal_error *err)
 {
-    cal_status status = quantize(run, it, err);
-    if (status == CAL_OK ||
-        !cal_is_one_of(err->code, CAL_NAMES("already_quantized", "nothing_to_quantize")))
-        return status;
-    cal_print_line(stderr, "warning: %s is copied as it is: %s", it->name, err->detail);
-    return cal_model_folder_copy_model(run->request->folder, it->name, err);
+    cal_quantization *run = self->request->run;
+    json_auto_t *job = NULL;
+    CAL_AUTO char *path = NULL;
+    cal_status status = cal_quantization_run(run, model, fields, name, &job, err);
+    if (status != CAL_OK &&
+        cal_is_one_of(err->code, CAL_NAMES("already_quantized", "nothing_to_quantize"))) {
+        cal_print_line(stderr, "warning: %s is copied as it is: %s", model->name, err->detail);
+        return keep_model(self, model, name, err);
+    }
+    CAL_TRY(status);
+    CAL_TRY(cal_output_folder_place(self->request->output, name, &path, err));
+    cal_name_list_add(&self->written, name);
+    json_array_append(self->results, json_object_get(job, "result"));
+    return cal_remote_job_save(&run->connection, job, path, "_data", err);
 }
 
-static cal_status for_each_model(const folder_run *run,
-                                 cal_status (*step)(const folder_run *, member *, cal_error *),
-                                 cal_error *err)
+/* A model's name in the result, with a variant's suffix. A float16 original loses its own, which
+ * would be untrue. Variants go into onnx/, where loaders look, and a lone model there is "model".
+ */
+static char *result_name(const cal_folder_request *request, const char *name, const char *suffix)
 {
-    CAL_EACH (it, run->members, run->count) {
-        cal_status status = step(run, it, err);
+    const cal_name_list *models = &request->folder->models;
+    bool moves = request->variants->count > 0;
+    CAL_EACH (other, models->items, models->count)
+        moves &= !strchr(*other, '/');
+    if (moves && models->count == 1)
+        return cal_format("onnx/model%s.onnx", suffix);
+    const char *extension = strrchr(name, '.');
+    const char *end = cal_is_float16_name(name) ? name + cal_model_stem_length(name) : extension;
+    return cal_format("%s%.*s%s%s", moves ? "onnx/" : "", (int)(end - name), name, suffix,
+                      extension);
+}
+
+static cal_status write_model(writer *self, cal_run_model *model, cal_error *err)
+{
+    const cal_variants *variants = self->request->variants;
+    if (cal_run_model_refusal(model))
+        return quantize_or_keep(self, model, NULL, model->name, err);
+    if (!variants->count) {
+        CAL_AUTO char *name = result_name(self->request, model->name, "");
+        return quantize_or_keep(self, model, NULL, name, err);
+    }
+    CAL_EACH (variant, variants->items, variants->count) {
+        CAL_AUTO char *name = result_name(self->request, model->name, (*variant)->suffix);
+        json_auto_t *fields = cal_variant_fields(*variant);
+        cal_status status = fields ? quantize_or_keep(self, model, fields, name, err)
+                                   : keep_model(self, model, name, err);
         if (status != CAL_OK)
-            return cal_fail(err, status, err->code, "%s: %s", it->name, err->detail);
+            return cal_fail(err, status, err->code, "as %s: %s", (*variant)->name, err->detail);
     }
     return CAL_OK;
 }
 
-static void print_summaries(const folder_run *run)
+static cal_status update_config(const writer *self, cal_error *err)
 {
-    const cal_model_folder *folder = run->request->folder;
-    CAL_EACH (it, run->members, run->count) {
-        CAL_AUTO char *path = cal_format("%s/%s", folder->out_path, it->name);
-        if (it->result)
-            cal_print_summary(path, it->result);
+    const cal_folder_request *request = self->request;
+    cal_variants held = *request->variants;
+    /* The hub's own variants were not fetched, so only the plain names are there. */
+    if (!held.count && cal_is_hub_name(request->run->source.argument))
+        CAL_TRY(cal_variants_parse("fp32", NULL, &held, err));
+    cal_written_folder written = {request->output->draft_path, &self->written, &held, false};
+    CAL_EACH (model, request->run->models, request->run->count)
+        written.has_cache |= cal_run_model_has_port(model, "inputs", "past_key_values*");
+    return cal_variants_update_config(&written, err);
+}
+
+static void print_table(const writer *self)
+{
+    int width = 0;
+    CAL_EACH (name, self->written.items, self->written.count)
+        width = CAL_MAX(width, (int)strlen(*name));
+    cal_print_line(stdout, "Wrote %s", self->request->output->path);
+    for (size_t i = 0; i < self->written.count; i++) {
+        CAL_AUTO char *row = cal_summary_row(json_array_get(self->results, i));
+        cal_print_line(stdout, "  %-*s  %s", width, self->written.items[i], row);
     }
-    cal_print_line(stdout, "Copied %zu other files to %s", json_array_size(folder->others),
-                   folder->out_path);
-    for (size_t i = 0; i < json_array_size(folder->weights); i++)
-        cal_print_line(stderr,
-                       "warning: %s is left out: it holds float weights for another framework",
-                       json_string_value(json_array_get(folder->weights, i)));
+}
+
+/* A warning that several files share, such as one about the data, is shown once. */
+static void print_results(const writer *self)
+{
+    json_auto_t *shown = json_object();
+    if (self->request->variants->count)
+        print_table(self);
+    size_t index;
+    json_t *result;
+    json_array_foreach (self->results, index, result) {
+        const char *name = self->written.items[index];
+        CAL_AUTO char *path = cal_format("%s/%s", self->request->output->path, name);
+        const json_t *warnings = json_object_get(result, "warnings");
+        if (warnings && !self->request->variants->count)
+            cal_print_summary("Wrote", path, result);
+        for (size_t i = 0; i < json_array_size(warnings); i++) {
+            const char *detail = cal_json_string_at(json_array_get(warnings, i), "detail");
+            if (detail && !json_object_get(shown, detail))
+                cal_print_line(stderr, "warning: %s: %s", name, detail);
+            json_object_set_new(shown, detail, json_true());
+        }
+    }
+}
+
+static void print_left_out(const cal_name_list *names, const char *reason)
+{
+    if (names->count == 1)
+        cal_print_line(stderr, "warning: %s is left out, as %s", names->items[0], reason);
+    else if (names->count)
+        cal_print_line(stderr, "warning: %s and %zu more are left out, as %s", names->items[0],
+                       names->count - 1, reason);
 }
 
 cal_status cal_quantize_folder(const cal_folder_request *request, cal_error *err)
 {
-    CAL_SCOPED(folder_run) run = {.request = request, .reports = json_object()};
-    const char *name;
-    json_t *data;
-    json_object_foreach (request->folder->models, name, data)
-        CAL_PUSH(run.members, run.count, (member){.name = name});
-    if (request->data)
-        CAL_TRY(cal_http_post_upload_stream(request->http, "/v1/datasets", request->data,
-                                            &run.dataset, err));
-    CAL_TRY(for_each_model(&run, upload, err));
-    CAL_TRY(generate(&run, err));
-    CAL_TRY(for_each_model(&run, quantize_or_keep, err));
+    const cal_model_folder *folder = request->folder;
+    bool keeps_variants = !request->variants->count;
+    CAL_SCOPED(writer) self = {.request = request, .results = json_array()};
+    CAL_EACH (model, request->run->models, request->run->count)
+        CAL_TRY(cal_run_model_blame(model, write_model(&self, model, err), err));
+    CAL_EACH (name, folder->variants.items, keeps_variants ? folder->variants.count : 0)
+        CAL_TRY(copy_model(&self, *name, *name, err));
+    CAL_EACH (name, folder->others.items, folder->others.count)
+        CAL_TRY(copy_file(&self, *name, *name, err));
+    CAL_TRY(update_config(&self, err));
+    CAL_TRY(cal_output_folder_publish(request->output, err));
 
-    CAL_TRY(cal_model_folder_publish(request->folder, err));
-    print_summaries(&run);
-    if (!request->report_path)
-        return CAL_OK;
-    CAL_SCOPED(cal_output_file) report = {0};
-    CAL_TRY(cal_output_file_open(request->report_path, &report, err));
-    CAL_TRY(cal_json_save(run.reports, report.draft_path, err));
-    return cal_output_file_publish(&report, err);
+    print_results(&self);
+    cal_print_line(stdout, "Copied %zu other files to %s",
+                   folder->others.count + (keeps_variants ? folder->variants.count : 0),
+                   request->output->path);
+    print_left_out(&folder->checkpoints, "float weights for another framework");
+    print_left_out(&folder->data, "part of this command's data or settings");
+    if (!keeps_variants)
+        print_left_out(&folder->variants, "an earlier variant");
+    return CAL_OK;
 }

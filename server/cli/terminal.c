@@ -1,5 +1,6 @@
 #include "server/cli/terminal.h"
 
+#include "api/summary.h"
 #include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/text.h"
@@ -62,6 +63,14 @@ void cal_print_line(FILE *stream, const char *format, ...)
     cal_hide_progress();
     fprintf(stream, "%s\n", line);
     fflush(stream);
+}
+
+void cal_print_summary(const char *verb, const char *path, const json_t *result)
+{
+    CAL_AUTO char *text = cal_summary_text(result);
+    cal_print_line(stdout, "%s %s", verb, path);
+    fputs(text, stdout);
+    fflush(stdout);
 }
 
 void cal_print_warnings(const json_t *warnings)

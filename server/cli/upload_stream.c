@@ -1,6 +1,7 @@
 #include "server/cli/upload_stream.h"
 
 #include "engine/base/file.h"
+#include "server/cli/local_files.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -73,15 +74,24 @@ void cal_upload_stream_free(cal_upload_stream *stream)
     free(stream);
 }
 
+cal_status cal_upload_stream_check(const char *path, cal_error *err)
+{
+    if (access(path, R_OK) != 0)
+        return cal_fail_errno(err, "cannot read '%s'", path);
+    if (!cal_is_file(path))
+        return cal_fail(err, CAL_INVALID, "not_a_file",
+                        "'%s' is not a regular file; save its contents to one first", path);
+    return CAL_OK;
+}
+
 cal_status cal_upload_stream_add(cal_upload_stream *stream, const char *path, const char *member,
                                  cal_error *err)
 {
     struct stat status;
-    if (stat(path, &status) != 0 || access(path, R_OK) != 0)
+    CAL_TRY(cal_upload_stream_check(path, err));
+    if (stat(path, &status) != 0)
         return cal_fail_errno(err, "cannot read '%s'", path);
-    if (!S_ISREG(status.st_mode))
-        return cal_fail(err, CAL_INVALID, "not_a_file",
-                        "'%s' is not a regular file; save its contents to one first", path);
+    cal_record_input(path);
     CAL_PUSH(stream->files, stream->file_count,
              (upload_stream_file){.path = cal_strdup(path),
                                   .member = member ? cal_strdup(member) : NULL,

@@ -12,7 +12,11 @@ cal_upload_stream *cal_upload_stream_create(void);
 void cal_upload_stream_free(cal_upload_stream *stream);
 CAL_OWNED_TYPE(cal_upload_stream)
 
-/* Adds a regular file. With a NULL `member` it is sent bare, and must stay the only one. */
+/* Fails unless it is a regular file that can be read. */
+cal_status cal_upload_stream_check(const char *path, cal_error *err);
+
+/* Adds such a file, and records it as an input. With a NULL `member` it is sent bare, and must stay
+ * the only one. */
 cal_status cal_upload_stream_add(cal_upload_stream *stream, const char *path, const char *member,
                                  cal_error *err);
 

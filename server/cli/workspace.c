@@ -2,6 +2,7 @@
 
 #include "engine/base/file.h"
 #include "server/cli/interrupt.h"
+#include "server/cli/terminal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -127,4 +128,37 @@ cal_status cal_workspace_read_line(cal_workspace *workspace, char **out, cal_err
     CAL_PUSH(line, length, '\0');
     *out = CAL_TAKE(line);
     return CAL_OK;
+}
+
+typedef struct {
+    cal_tenant_call *call;
+    void *user;
+} bound_call;
+
+/* Prints one line of JSON: the answer, with `error` if the call failed. */
+static void answer_call(const char *folder, void *user)
+{
+    const bound_call *bound = user;
+    json_auto_t *answer = json_object();
+    cal_error err = {0};
+    if (bound->call(folder, bound->user, answer, &err) != CAL_OK)
+        json_object_set_new(answer, "error", cal_error_to_json(&err));
+    cal_hide_progress();
+    json_dumpf(answer, stdout, JSON_COMPACT);
+    fputc('\n', stdout);
+    fflush(stdout);
+}
+
+cal_status cal_workspace_call(cal_tenant_call *call, void *user, const char *action,
+                              cal_workspace **workspace, json_t **answer, cal_error *err)
+{
+    CAL_AUTO char *line = NULL;
+    CAL_TRY(cal_workspace_create(answer_call, &(bound_call){call, user}, workspace, err));
+    CAL_TRY(cal_workspace_read_line(*workspace, &line, err));
+    *answer = line ? json_loads(line, 0, NULL) : NULL;
+    if (!*answer)
+        return cal_fail(err, CAL_INTERNAL, "worker_crashed",
+                        "the process that was to %s crashed or ran out of memory", action);
+    const json_t *error = json_object_get(*answer, "error");
+    return error ? cal_error_from_json(error, err) : CAL_OK;
 }

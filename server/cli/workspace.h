@@ -22,3 +22,12 @@ CAL_OWNED_TYPE(cal_workspace)
 /* Waits for a line on the tenant's standard output. The caller frees it; it is NULL if the tenant
  * ended first. Fails only when interrupted. */
 cal_status cal_workspace_read_line(cal_workspace *workspace, char **out, cal_error *err);
+
+/* Fills `answer`, an object, in a tenant. */
+typedef cal_status cal_tenant_call(const char *folder, void *user, json_t *answer, cal_error *err);
+
+/* Runs one function in a workspace of its own, so that a crash leaves a message and no files.
+ * `action` completes "the process that was to ...". The caller owns *workspace and
+ * *answer, after a failure too. */
+cal_status cal_workspace_call(cal_tenant_call *call, void *user, const char *action,
+                              cal_workspace **workspace, json_t **answer, cal_error *err);

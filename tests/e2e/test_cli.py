@@ -167,6 +167,73 @@ def test_failures_name_their_cause_and_write_nothing(command, arguments, status,
     assert cause in refusal(command, *arguments.split(), status=status)
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "quantize export data.npz -o export/model.onnx",
+        "quantize export/model.onnx data.npz -o export/weights",
+        "quantize export/model.onnx data.npz -o alias/config.json",
+        "quantize export data.npz -o link",
+        "quantize export data.npz -o hard",
+        "quantize model.onnx rows -o rows/x.npy",
+        "quantize model.onnx data.npz -o out --report recipe --recipe @recipe",
+        "quantize model.onnx rows -o data.npz --recipe @recipe",
+        "quantize export data.npz -o out/ --report export/notes",
+        "fit export rows -o export/model.onnx",
+        "fit model.onnx rows -o rows/x.npy",
+    ],
+)
+def test_no_output_lands_on_an_input(arguments):
+    for name in ("export", "rows"):
+        os.mkdir(name)
+    external = {"save_as_external_data": True, "size_threshold": 0, "location": "weights"}
+    onnx.save(builders.dense_net(), "export/model.onnx", **external)
+    Path("export/config.json").write_text("{}")
+    Path("export/notes").write_text("for the result")
+    Path("recipe").write_text('{"accuracy": {"dataset": "data.npz"}}')
+    np.save("rows/x.npy", DATA["input"])
+    os.symlink("export", "alias")
+    os.symlink("export/model.onnx", "link")
+    os.link("export/model.onnx", "hard")
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    assert "is an input and would be lost" in refusal(*arguments.split(), status=2)
+    assert before == {path: path.read_bytes() for path in before}
+
+
+def test_the_report_cannot_replace_the_model():
+    arguments = ("model.onnx", "data.npz", "-o", "out", "--report", "tmp/../out")
+    assert "the same file" in refusal("quantize", *arguments, status=2)
+
+
+def stored_bytes(daemon):
+    return b"".join(path.read_bytes() for path in daemon.data_dir.rglob("*") if path.is_file())
+
+
+def test_a_daemon_is_sent_only_the_files_that_give_samples(start_daemon):
+    daemon = start_daemon()
+    labels = np.full(48, 0x5EC2E7, np.int32)
+    for name in ("shots/data", "shots/labels"):
+        os.makedirs(name)
+    np.save("shots/data/0.npy", DATA["input"])
+    np.save("shots/labels/0.npy", labels)
+    for name in ("notes.docx", "diary.txt", "accounts.csv"):
+        Path("shots", name).write_text("a private note\n")
+    budget = json.dumps({"accuracy": {"dataset": "shots", "max_drop": 0.5}})
+    done = quantize("model.onnx", "shots", "--url", daemon.url, "--recipe", budget)
+    assert "passed over 4 file(s)" in done.stderr and "shots/diary.txt" in done.stderr
+    assert daemon.get("/v1/calibrations").json["items"][0]["samples"] == 48
+    stored = stored_bytes(daemon)
+    assert DATA["input"].tobytes() in stored
+    assert b"a private note" not in stored and labels.tobytes() not in stored
+
+
+def test_a_failed_requirement_still_writes_the_report():
+    recipe = json.dumps({"require": {"min_sqnr_db": 150}})
+    arguments = ("model.onnx", "data.npz", "-o", "out", "--report", "why", "--recipe", recipe)
+    assert "requirement_not_met" in refusal("quantize", *arguments)
+    assert json.loads(Path("why").read_text())["check"]["quality_db"] < 150
+
+
 def test_a_failed_job_keeps_an_earlier_output(daemon):
     Path("kept.onnx").write_text("earlier")
     flags = ("--url", daemon.url, "--recipe", '{"only_scope": {"names": ["gem1"]}}')

@@ -1,6 +1,7 @@
 """A folder of models comes back as a folder, and an encoder's decoders learn from its outputs."""
 
 import json
+import os
 
 import numpy as np
 import onnx
@@ -158,3 +159,171 @@ def test_a_model_with_no_weights_is_kept(tmp_path):
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "small/pre.onnx").read_bytes() == (folder / "pre.onnx").read_bytes()
     assert (tmp_path / "small/model.onnx").read_bytes() != (folder / "model.onnx").read_bytes()
+
+
+QUICK = ("--recipe", '{"method": "minmax"}')
+
+
+def write(folder, contents):
+    """Models, arrays, text, or anything else as JSON, under their names."""
+    for name, content in contents.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, onnx.ModelProto):
+            onnx.save(content, path)
+        elif isinstance(content, np.ndarray):
+            np.save(path, content)
+        else:
+            path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return folder
+
+
+def quantize(*arguments, **options):
+    done = run_calibd("quantize", *arguments, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def rows():
+    return samples(dense_net())["input"]
+
+
+def test_an_existing_folder_is_filled_and_not_replaced(tmp_path):
+    write(tmp_path, {"m/model.onnx": dense_net(), "x.npy": rows(), "out/.gitattributes": "*"})
+    out = tmp_path / "out"
+    out.chmod(0o700)
+    before = out.stat()
+    quantize("../m", "../x.npy", "-o", ".", "--report", "report.json", *QUICK, cwd=out)
+    assert (out.stat().st_ino, out.stat().st_mode) == (before.st_ino, before.st_mode)
+    assert sorted(os.listdir(out)) == [".gitattributes", "model.onnx", "report.json"]
+
+
+@pytest.mark.parametrize("data", ["m/data/x.npy", "m"])
+def test_the_result_holds_no_data(tmp_path, data):
+    kept = {"model.onnx": dense_net(), "config.json": {}, "README.md": "A model."}
+    private = {"data/x.npy": rows(), "data/notes.docx": "private", "recipe": {"method": "minmax"}}
+    write(tmp_path / "m", kept | private)
+    done = quantize("m", data, "-o", "out/", "--recipe", "@m/recipe", cwd=tmp_path)
+    assert files(tmp_path / "out") == set(kept)
+    assert "data/notes.docx and 2 more are left out" in done.stderr
+
+
+def test_the_weights_of_other_modules_stay(tmp_path):
+    modules = [{"path": ""}, {"path": "2_Dense"}]
+    kept = {
+        "onnx/model.onnx": dense_net(),
+        "modules.json": modules,
+        "2_Dense/model.safetensors": "",
+    }
+    spare = dict.fromkeys(["model.safetensors", "step-9/model.safetensors", "rust_model.ot"], "")
+    write(tmp_path / "m", kept | spare)
+    write(tmp_path, {"x.npy": rows()})
+    quantize("m", "x.npy", "-o", "out/", *QUICK, cwd=tmp_path)
+    assert files(tmp_path / "out") == set(kept)
+
+
+def with_external_data(folder, name, location):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    external = {"save_as_external_data": True, "size_threshold": 0, "location": location}
+    onnx.save(dense_net(), folder / name, **external)
+
+
+def test_variants_are_copied_and_the_configuration_promises_only_what_is_there(tmp_path):
+    for name in ("model.onnx", "model_fp16.onnx"):
+        with_external_data(tmp_path / "m/onnx", name, f"{name}_data")
+    config = '{"limit": Infinity, "eps": 1e-12,\n"transformers.js_config" : %s, "last": "é"}'
+    write(
+        tmp_path, {"m/config.json": config % '{"use_external_data_format": true}', "x.npy": rows()}
+    )
+    quantize("m", "x.npy", "-o", "out/", *QUICK, cwd=tmp_path)
+    assert files(tmp_path / "out") == files(tmp_path / "m") - {"onnx/model.onnx_data"}
+    old, new = (tmp_path / each / "onnx/model_fp16.onnx" for each in ("m", "out"))
+    assert new.read_bytes() == old.read_bytes()
+    promised = '{"use_external_data_format": {"model_fp16.onnx": 1}}'
+    assert (tmp_path / "out/config.json").read_text() == config.replace('" :', '":') % promised
+
+
+@pytest.mark.parametrize("model", ["m", "m/net.onnx"])
+def test_one_calibration_gives_the_variants_under_the_loaders_names(start_daemon, tmp_path, model):
+    daemon = start_daemon()
+    with_external_data(tmp_path / "m", "net.onnx", "weights")
+    write(tmp_path, {"m/net_q4.onnx": dense_net(), "m/config.json": {"a": 1}, "x.npy": rows()})
+    flags = ("--variants", "fp32,q8", "--url", daemon.url, *QUICK)
+    done = quantize(model, "x.npy", "-o", "out", *flags, cwd=tmp_path)
+    out = tmp_path / "out"
+    models = {"onnx/model.onnx", "onnx/model_quantized.onnx"}
+    assert files(out) == models | {"onnx/model.onnx_data", "config.json"}
+    promised = {"use_external_data_format": {"model.onnx": 1}}
+    assert json.loads((out / "config.json").read_text()) == {
+        "a": 1,
+        "transformers.js_config": promised,
+    }
+    expected = run(dense_net(), {"input": rows()})["logits"]
+    full, small = (run(out / name, {"input": rows()})["logits"] for name in sorted(models))
+    np.testing.assert_array_equal(full, expected)
+    assert sqnr_db(expected, small) > 25
+    table = done.stdout.splitlines()[1:3]
+    assert "the original" in table[0] and "SQNR" in table[1]
+    assert len(daemon.get("/v1/calibrations").json["items"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("-o out --variants q8,q5", "'q5' is no variant"),
+        ("-o out.onnx --variants q8", "writes a folder"),
+        ('-o out --variants q8 --recipe {"weights":"int4"}', "its own weights"),
+        ("-o out --variants fp32", "no float32 original"),
+    ],
+)
+def test_variants_that_cannot_be_made_are_refused(tmp_path, arguments, cause):
+    write(tmp_path, {"m/model_fp16.onnx": dense_net(), "x.npy": rows()})
+    done = run_calibd("quantize", "m", "x.npy", *arguments.split(), cwd=tmp_path)
+    assert done.returncode == 2 and cause in done.stderr
+
+
+def table_of_tokens():
+    g = Graph()
+    tokens = g.input("input_ids", ["N", "tokens"], np.int64)
+    g.op("Gather", g.weight(VOCABULARY, WIDTH), tokens, out="inputs_embeds")
+    return g.model({"inputs_embeds": ["N", "tokens", WIDTH]})
+
+
+def reader_of_embeddings():
+    g = Graph(seed=2)
+    embeddings = g.input("inputs_embeds", ["N", "tokens", WIDTH])
+    mask = g.op("Cast", g.input("attention_mask", ["N", "tokens"], np.int64), to=1)
+    masked = g.op("Mul", embeddings, g.op("Unsqueeze", mask, np.array([2])))
+    g.linear(masked, WIDTH, VOCABULARY, out="logits")
+    return g.model({"logits": ["N", "tokens", VOCABULARY]})
+
+
+def test_each_model_gets_its_kind_of_data_or_the_outputs_before_it(tmp_path):
+    words = {f"w{index}": index for index in range(VOCABULARY)}
+    tokenizer = {
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": words, "unk_token": "w0"},
+    }
+    tokens = np.random.default_rng(0).integers(0, VOCABULARY, (12, 9))
+    models = {
+        "decoder.onnx": reader_of_embeddings(),
+        "embed_tokens.onnx": table_of_tokens(),
+    }
+    write(tmp_path / "m", models | {"tokenizer.json": tokenizer})
+    lines = "\n".join(" ".join(f"w{token}" for token in row) for row in tokens)
+    write(tmp_path, {"data/captions.txt": lines})
+    flags = ("--report", "report.json", *QUICK)
+    done = quantize("m", "data", "-o", "out", *flags, cwd=tmp_path)
+    assert "passed over" not in done.stderr
+    reports = json.loads((tmp_path / "report.json").read_text())
+    assert [reports[name]["samples"] for name in models] == [12, 12]
+
+    fed = run(table_of_tokens(), {"input_ids": tokens}) | {"attention_mask": np.ones_like(tokens)}
+    expected = run(reader_of_embeddings(), fed)["logits"]
+    assert sqnr_db(expected, run(tmp_path / "out/decoder.onnx", fed)["logits"]) > 25
+
+
+def test_a_folder_without_onnx_gets_its_export_command(tmp_path):
+    write(tmp_path, {"my bert/config.json": {"architectures": ["BertForTokenClassification"]}})
+    done = run_calibd("quantize", "my bert", "-o", "out/", cwd=tmp_path)
+    assert "optimum-cli export onnx --model 'my bert' --task token-classification" in done.stderr

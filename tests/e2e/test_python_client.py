@@ -74,6 +74,54 @@ def test_every_form_of_data_gives_the_same_ranges(client, daemon, tmp_path):
         assert {name: list(ends) for name, ends in found.ranges.items()} == expected, form
 
 
+def test_results_print_as_the_commands_summary(client, daemon):
+    result = calibd.quantize(MODEL, ROWS, client=client)
+    assert f"logits: SQNR {result.summary['check']['sqnr_db']:.1f} dB" in str(result)
+    assert f"{result}\n" == daemon.get(f"/v1/jobs/{result.job}/summary").body.decode()
+    scores = calibd.evaluate(result, ROWS)
+    assert f"agrees with float in {100 * scores['score']:.1f}%" in str(scores)
+    assert json.loads(json.dumps(scores)) == scores
+
+
+def test_lists_of_paths_are_files_and_keep_their_order(client, tmp_path):
+    paths = [tmp_path / "b.npz", tmp_path / "deep/a.npy"]
+    paths[1].parent.mkdir()
+    np.savez(paths[0], input=ROWS[:30])
+    np.save(paths[1], ROWS[30:])
+
+    def in_order(data):
+        return client.create_calibration(MODEL).fit(data, {"method": "ema"}).ranges
+
+    expected = in_order(ROWS)
+    for data in (paths, [str(path) for path in paths], (paths[0], paths[1].parent)):
+        assert in_order(data) == expected
+    with pytest.raises(FileNotFoundError, match="gone"):
+        in_order([str(paths[0]), "gone.npy"])
+
+
+def test_only_a_folders_samples_are_sent(start_daemon, tmp_path):
+    daemon = start_daemon()
+    client = calibd.Client(daemon.url, progress=False)
+    np.savetxt(tmp_path / "rows.csv", ROWS, delimiter=",")
+    for name in ("notes.docx", "diary.txt", "keys.json", "holiday.jpg"):
+        (tmp_path / name).write_text("a private note")
+    with pytest.warns(calibd.CalibdWarning, match="passed over 4 file"):
+        result = calibd.quantize(MODEL, tmp_path, client=client)
+    assert result.summary["samples"] == calibd.evaluate(result, tmp_path)["samples"] == 40
+    stored = [path for path in daemon.data_dir.rglob("*") if path.is_file()]
+    assert not [path for path in stored if b"a private note" in path.read_bytes()]
+
+
+def test_a_result_is_not_saved_over_its_inputs(client, tmp_path):
+    onnx.save(MODEL, tmp_path / "model.onnx")
+    np.save(tmp_path / "rows.npy", ROWS)
+    result = calibd.quantize(tmp_path, tmp_path / "rows.npy", client=client)
+    for name in ("model.onnx", "rows.npy"):
+        with pytest.raises(FileExistsError, match="would be lost"):
+            result.save(tmp_path / name)
+    assert onnx.load(tmp_path / "model.onnx") == MODEL
+
+
 def test_only_the_chosen_samples_are_preprocessed(client):
     seen = []
 

@@ -55,9 +55,12 @@ def test_one_private_daemon_lives_as_long_as_python(nobody, tmp_path, killed):
     assert not list(tmp_path.glob("calibd-*"))
 
 
-def test_a_running_daemon_is_preferred(daemon, tmp_path):
-    job, _ = start(daemon.url, tmp_path).communicate(timeout=PATIENCE_SECONDS)
-    assert daemon.get(f"/v1/jobs/{job.strip()}").expect(200).json["kind"] == "quantize"
+@pytest.mark.parametrize("named", [False, True])
+def test_a_running_daemon_is_used_only_when_it_is_named(daemon, tmp_path, named):
+    python = start(daemon.url, tmp_path, CALIBD_URL=daemon.url * named)
+    job, errors = python.communicate(timeout=PATIENCE_SECONDS)
+    assert job.startswith("job_"), errors
+    daemon.get(f"/v1/jobs/{job.strip()}").expect(200 if named else 404)
 
 
 @pytest.mark.parametrize("lacking", ["daemon", "program", "runtime"])

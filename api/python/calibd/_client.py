@@ -2,19 +2,19 @@
 
 import io
 import os
-import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any, Literal
-from urllib.parse import urlsplit
 
+from calibd._data_files import FileChoice, files_of, is_path
 from calibd._errors import CalibdError, Json, relay_warnings
 from calibd._files import npz_of
 from calibd._http import Transport, with_query
-from calibd._models import is_folder, is_torch_module, pack_model
+from calibd._models import is_folder, is_torch_module, model_files, pack_files, pack_model
 from calibd._program import PrivateDaemon, find_program
-from calibd._results import Quantized, Ranges
-from calibd._samples import Binder, Series, Transform, is_path, is_whole, pack_whole, to_array
+from calibd._results import Evaluation, Quantized, Ranges
+from calibd._samples import Binder, Series, Transform, is_whole, pack_whole, to_array
 
 DEFAULT_URL = "http://127.0.0.1:8417"
 
@@ -43,14 +43,27 @@ class Client:
         self, model: Any, *, example_inputs: Any = None, file_name: str | None = None
     ) -> str:
         """Takes what `pack_model` takes, and returns the model's id."""
+        return self._upload_model(model, example_inputs, file_name)[0]
+
+    def _upload_model(
+        self, model: Any, example_inputs: Any, file_name: str | None
+    ) -> tuple[str, list[Path]]:
+        """Also returns the files that were read."""
         path = with_query("/v1/models", file_name=None if is_folder(model) else file_name)
-        with pack_model(model, example_inputs, file_name) as upload:
-            return str(self.request("POST", path, upload)["id"])
+        files = model_files(model, file_name)
+        with pack_files(files) if files else pack_model(model, example_inputs) as upload:
+            return str(self.request("POST", path, upload)["id"]), list(files.values())
 
     def upload_dataset(self, data: Any) -> str:
-        """Takes a path, a table, texts, an array or a dict of arrays, and returns its id."""
-        with pack_whole(data, Binder({})) as upload:
+        """Takes paths, a table, texts, an array or a dict of arrays, and returns the id."""
+        return self._upload_dataset(data, FileChoice())
+
+    def _upload_dataset(self, data: Any, choice: FileChoice) -> str:
+        with pack_whole(data, Binder({}), choice) as upload:
             return str(self.request("POST", "/v1/datasets", upload)["id"])
+
+    def _inputs_of(self, model_id: str | None) -> list[Json]:
+        return list(self.request("GET", f"/v1/models/{model_id}")["inputs"]) if model_id else []
 
     def create_calibration(
         self,
@@ -61,17 +74,18 @@ class Client:
         **fields: Any,
     ) -> "Calibration":
         """Uploads the model, if any. `fields` are name, labels, max_batches and so on."""
+        files: list[Path] = []
         if model is not None:
-            fields["model"] = self.upload_model(
-                model, example_inputs=example_inputs, file_name=file_name
-            )
-        return Calibration(self, self.request("POST", "/v1/calibrations", fields))
+            fields["model"], files = self._upload_model(model, example_inputs, file_name)
+        return Calibration(self, self.request("POST", "/v1/calibrations", fields), files)
 
     def calibration(self, calibration_id: str) -> "Calibration":
         """Takes up a calibration that exists."""
         return Calibration(self, self.request("GET", f"/v1/calibrations/{calibration_id}"))
 
-    def evaluate(self, candidate: Any, data: Any, *, reference: Any = None, **fields: Any) -> Json:
+    def evaluate(
+        self, candidate: Any, data: Any, *, reference: Any = None, **fields: Any
+    ) -> Evaluation:
         """Scores a `Quantized` or a model against `reference`, by default the job's float model.
 
         `data` is what `upload_dataset` takes. `fields` are labels, metric, sensitivity and so on.
@@ -82,8 +96,12 @@ class Client:
             fields["model"] = self.upload_model(candidate)
         if reference is not None:
             fields["reference"] = self.upload_model(reference)
-        fields["dataset"] = self.upload_dataset(data)
-        result: Json = self.wait(self.request("POST", "/v1/evaluations", fields))["result"]
+        model_id = fields.get("model") or self.request("GET", f"/v1/jobs/{candidate.job}")["model"]
+        patterns = (fields.get("fit") or {}).get("files") or ()
+        inputs = self._inputs_of(fields.get("reference", model_id))
+        fields["dataset"] = self._upload_dataset(data, FileChoice(inputs, patterns))
+        job = self.wait(self.request("POST", "/v1/evaluations", fields))
+        result = Evaluation.of(self._transport, job)
         relay_warnings(result)
         return result
 
@@ -111,7 +129,8 @@ class Client:
 class Calibration:
     """Statistics on the daemon, which grow with each `partial_fit`, `observe` or `merge`."""
 
-    def __init__(self, client: Client, resource: Json) -> None:
+    def __init__(self, client: Client, resource: Json, files: Sequence[Path] = ()) -> None:
+        self._files = [path.absolute() for path in files]  # that it read, and no result may replace
         self.id: str = resource["id"]
         self.model_id: str | None = resource["model"]
         self._client = client
@@ -144,10 +163,10 @@ class Calibration:
     ) -> Json:
         """Adds data, waits, and returns the job's result.
 
-        `data` is a path, an array, a dict of arrays, a DataFrame, a list of texts, or any iterable
-        of samples or batches, such as a DataLoader or a Hugging Face data set. `transform_fn` turns
-        one item into the model's inputs. `preprocess` is the same if it is a function, and
-        otherwise the daemon's option for images.
+        `data` is a path, an array, a dict of arrays, a DataFrame, a list of texts or of paths, or
+        any iterable of samples or batches, such as a DataLoader or a Hugging Face data set.
+        `transform_fn` turns one item into the model's inputs. `preprocess` is the same if it is a
+        function, and otherwise the daemon's option for images.
         `options` are the other fit options, such as batch_size.
         """
         if callable(preprocess):
@@ -156,13 +175,16 @@ class Calibration:
             transform_fn, preprocess = preprocess, None
         if num_samples is not None and num_samples < 1:
             raise ValueError(f"num_samples must be at least 1, not {num_samples}")
-        binder = Binder.of(self._inputs(), options)
+        inputs = self._client._inputs_of(self.model_id)
+        binder = Binder.of(inputs, options)
+        choice = FileChoice(inputs, options.get("files") or (), in_order=True)
+        self._files += (path.absolute() for path in files_of(data))
         verbatim = options.get("layout") == "feeds"
         options |= {"preprocess": preprocess}
         series = Series(binder, transform_fn, num_samples, seed, verbatim)
         if series.goes_whole(data) or verbatim:
             options |= {"num_samples": num_samples, "seed": seed}
-        with self._pack(data, series) as upload:
+        with self._pack(data, series, choice) as upload:
             options["dataset"] = self._client.request("POST", "/v1/datasets", upload)["id"]
         body = {name: value for name, value in options.items() if value is not None}
         job = self._client.wait(self._client.request("POST", f"{self._path}/partial_fit", body))
@@ -170,16 +192,13 @@ class Calibration:
         relay_warnings(result)
         return result
 
-    def _inputs(self) -> list[Json]:
-        if self.model_id is None:
-            return []
-        return list(self._client.request("GET", f"/v1/models/{self.model_id}")["inputs"])
-
-    def _pack(self, data: Any, series: Series) -> IO[bytes]:
+    def _pack(self, data: Any, series: Series, choice: FileChoice) -> IO[bytes]:
         if is_path(data) and series.transform:
             raise ValueError("a function cannot preprocess a path; pass the loaded items instead")
         if series.goes_whole(data):
-            return pack_whole(series.transform(data) if series.transform else data, series.binder)
+            return pack_whole(
+                series.transform(data) if series.transform else data, series.binder, choice
+            )
         samples = series.samples(data)
         with self._transport.bar("reading", iterable=samples, total=series.num_samples) as counted:
             return series.pack(counted)
@@ -214,7 +233,7 @@ class Calibration:
             recipe["ranges"] = recipe["ranges"].ranges
         job = self._client.wait(self._client.request("POST", f"{self._path}/quantize", recipe))
         relay_warnings(job["result"])
-        return Quantized(self._transport, job)
+        return Quantized(self._transport, job, self._files)
 
     def observe(self, activations: Mapping[str, Any]) -> Json:
         """Adds one batch of named activations that were captured elsewhere."""
@@ -234,13 +253,16 @@ class Calibration:
 
 
 def _default_client() -> Client:
-    """The daemon that is configured or running, else a private one if the program is installed."""
+    """The daemon that CALIBD_URL names, else a private one. Anyone could be on the usual port."""
+    if os.environ.get("CALIBD_URL"):
+        return Client()
     program = find_program()
-    if os.environ.get("CALIBD_URL") or not program:
-        return Client()
-    address = urlsplit(DEFAULT_URL)
-    with suppress(OSError), socket.create_connection((address.hostname, address.port or 80)):
-        return Client()
+    if not program:
+        detail = (
+            "there is no calibd program to start; install the wheel, or start `calibd serve` and "
+            "name it with CALIBD_URL or client="
+        )
+        raise CalibdError("unreachable", detail)
     daemon = PrivateDaemon.shared(program)
     return Client(daemon.url, token=daemon.token)
 
@@ -284,7 +306,7 @@ def quantize(
 
 def evaluate(
     candidate: Any, data: Any, *, reference: Any = None, client: Client | None = None, **fields: Any
-) -> Json:
+) -> Evaluation:
     """`Client.evaluate`, by default on the daemon that made `candidate` or that `quantize` uses."""
     if client is None and isinstance(candidate, Quantized):
         client = Client(candidate._transport.url)

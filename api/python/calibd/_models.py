@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from calibd._files import tar_of, visible_files
+from calibd._program import fetch_from_hub
 
 # The encoding of ONNX's {key: "location", value}, up to the value's length. Looking for it spares
 # users the onnx package; a chance match among the weights names no file.
@@ -59,18 +60,15 @@ def _companions(model: Path, top: Path) -> dict[str, Path]:
     return {path.name: path for path in paths if path.is_file()}
 
 
-def _pack_file(path: Path, top: Path | None = None) -> IO[bytes]:
+def _members(path: Path, top: Path) -> dict[str, Path]:
+    """The model and the files that go with it, by their names in the upload."""
     if _is_archive(path):
-        return path.open("rb")
-    members = {name: path.parent / name for name in _external_files(path)}
-    members |= _companions(path, top or path.parent)
-    if not members:
-        return path.open("rb")
-    members = {"model.onnx": path, **members}
-    return tar_of((name, source.open("rb")) for name, source in members.items())
+        return {"model.onnx": path}
+    external = {name: path.parent / name for name in _external_files(path)}
+    return {"model.onnx": path} | external | _companions(path, top)
 
 
-def _pack_folder(folder: Path, file_name: str | None) -> IO[bytes]:
+def _pick(folder: Path, file_name: str | None) -> Path:
     models = [path for path in visible_files(folder) if path.suffix.lower() == ".onnx"]
     chosen = [path for path in models if not file_name or str(path).endswith(f"/{file_name}")]
     if file_name and folder / file_name in models:
@@ -80,29 +78,50 @@ def _pack_folder(folder: Path, file_name: str | None) -> IO[bytes]:
         raise ValueError(
             f"{folder} must hold one .onnx file but has {found}; pick one with file_name"
         )
-    return _pack_file(chosen[0], folder)
+    return chosen[0]
+
+
+def _is_hub_name(model: object) -> bool:
+    return isinstance(model, str) and model.startswith("hf:")
 
 
 def is_folder(model: object) -> bool:
-    return isinstance(model, (str, os.PathLike)) and os.path.isdir(model)
+    return _is_hub_name(model) or (isinstance(model, (str, os.PathLike)) and os.path.isdir(model))
+
+
+def model_files(model: Any, file_name: str | None) -> dict[str, Path]:
+    """What is uploaded for a path or for a name on the hub; nothing for any other model."""
+    if _is_hub_name(model):
+        folder, name = fetch_from_hub(model, file_name)
+        return _members(folder / name, folder)
+    if not isinstance(model, (str, os.PathLike)):
+        return {}
+    path = Path(model)
+    return _members(_pick(path, file_name), path) if path.is_dir() else _members(path, path.parent)
+
+
+def pack_files(members: dict[str, Path]) -> IO[bytes]:
+    if len(members) == 1:
+        return members["model.onnx"].open("rb")
+    return tar_of((name, source.open("rb")) for name, source in members.items())
 
 
 def pack_model(model: Any, example_inputs: Any = None, file_name: str | None = None) -> IO[bytes]:
     """Opens the file that stands for a path, bytes, an onnx.ModelProto or a torch module.
 
-    A path may be an archive, an .onnx file, or a folder, in which `file_name` picks one. A model
-    brings its external data, its tokenizer and its configuration. A torch module is exported with
-    `example_inputs`: a tensor, or a tuple or dict of them.
+    A path may be an archive, an .onnx file, or a folder, in which `file_name` picks one, and
+    "hf:OWNER/NAME" is a folder on the hub. A model brings its external data, its tokenizer and its
+    configuration. A torch module is exported with `example_inputs`: a tensor, or a tuple or dict of
+    them.
     """
     if is_torch_module(model):
         from calibd._torch import export  # torch is optional
 
         with tempfile.TemporaryDirectory() as folder:
             export(model, example_inputs).save(Path(folder, "model.onnx"))
-            return _pack_file(Path(folder, "model.onnx"))
-    if isinstance(model, (str, os.PathLike)):
-        path = Path(model)
-        return _pack_folder(path, file_name) if path.is_dir() else _pack_file(path)
+            return pack_model(Path(folder, "model.onnx"))
+    if files := model_files(model, file_name):
+        return pack_files(files)
     if isinstance(model, (bytes, bytearray)):
         return io.BytesIO(model)
     if hasattr(model, "SerializeToString"):

@@ -2,8 +2,10 @@
 
 import atexit
 import importlib.util
+import json
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 import threading
@@ -19,15 +21,35 @@ def find_program() -> str | None:
 
 
 def _environment() -> dict[str, str]:
-    """The wheel's program has no runtime of its own, and loads this Python's."""
-    if os.environ.get("CALIBD_RUNTIME") or not BUNDLED.exists():
+    """The wheel's program has no runtime or certificates of its own, and takes this Python's."""
+    if not BUNDLED.exists():
         return dict(os.environ)
     package = importlib.util.find_spec("onnxruntime")
-    folders = package.submodule_search_locations if package else None
-    for folder in folders or ():
-        for library in Path(folder).glob("capi/libonnxruntime.so.*"):
-            return os.environ | {"CALIBD_RUNTIME": str(library)}
-    return dict(os.environ)
+    folders = (package.submodule_search_locations if package else None) or ()
+    runtimes = (each for f in folders for each in Path(f).glob("capi/libonnxruntime.so.*"))
+    defaults = {
+        "CALIBD_RUNTIME": next(runtimes, None),
+        "SSL_CERT_FILE": ssl.get_default_verify_paths().cafile,
+    }
+    return os.environ | {
+        name: str(value) for name, value in defaults.items() if value and not os.environ.get(name)
+    }
+
+
+def fetch_from_hub(name: str, file_name: str | None) -> tuple[Path, str]:
+    """Has the program fetch a model. Returns its folder in the cache, and its name in that."""
+    program = find_program()
+    if not program:
+        detail = f"{name} is fetched by the calibd program; install the wheel, or put it on PATH"
+        raise CalibdError("program_missing", detail)
+    command = [program, "fetch", name, *filter(None, [file_name])]
+    done = subprocess.run(command, stdout=subprocess.PIPE, env=_environment(), check=False)
+    if not done.stdout:
+        raise CalibdError("program_missing", f"{program} could not fetch {name}; is it up to date?")
+    answer = json.loads(done.stdout)
+    if "error" in answer:
+        raise CalibdError(answer["error"]["code"], answer["error"]["detail"])
+    return Path(answer["folder"]), answer["model"]
 
 
 def main() -> None:

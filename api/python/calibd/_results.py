@@ -3,9 +3,11 @@
 import shutil
 import tarfile
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from calibd._errors import CalibdError, Json
 from calibd._files import StrPath
@@ -46,16 +48,40 @@ class Ranges:
         )
 
 
-class Quantized:
-    """A finished quantize job. Its files are downloaded when they are first asked for."""
+def _summary_text(transport: Transport, job: str) -> str:
+    """The lines that the command prints. The daemon writes them for both."""
+    return transport.read(f"/v1/jobs/{job}/summary").decode(errors="replace").rstrip("\n")
 
-    def __init__(self, transport: Transport, job: Json) -> None:
+
+class Evaluation(dict[str, Any]):
+    """An evaluation's result. It prints as the summary of `calibd evaluate`."""
+
+    text = ""
+
+    @classmethod
+    def of(cls, transport: Transport, job: Json) -> "Evaluation":
+        result = cls(job["result"])
+        result.text = _summary_text(transport, job["id"])
+        return result
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Quantized:
+    """A finished quantize job. It prints as the command's summary, and downloads on demand."""
+
+    def __init__(self, transport: Transport, job: Json, inputs: Sequence[Path] = ()) -> None:
         self._transport = transport
+        self._inputs = inputs
         self.job: str = job["id"]
         self.summary: Json = job["result"]
 
     def __repr__(self) -> str:
         return f"Quantized(job={self.job!r}, summary={self.summary!r})"
+
+    def __str__(self) -> str:
+        return _summary_text(self._transport, self.job)
 
     @cached_property
     def model(self) -> bytes:
@@ -80,6 +106,8 @@ class Quantized:
         return self._download("bundle", Path(path))
 
     def _download(self, file: str, path: Path) -> Path:
+        if path.exists() and any(each.exists() and each.samefile(path) for each in self._inputs):
+            raise FileExistsError(f"{path} is an input and would be lost; name another output")
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".calibd-") as folder:
             draft = Path(folder, file)
             with draft.open("wb") as sink:

@@ -5,7 +5,6 @@ else is a series of items, selected here so that only the chosen ones are prepro
 """
 
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +13,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from calibd._data_files import FileChoice, is_path, is_path_list
 from calibd._errors import Json
-from calibd._files import Arrays, npz_of, tar_of, visible_files
+from calibd._files import Arrays, npz_of, tar_of
 from calibd._tables import is_frame, is_parquet, is_texts, pack_frame, pack_parquet, pack_texts
 
 DEFAULT_SEED = 2016
@@ -34,10 +34,6 @@ def to_array(value: Any) -> NDArray[Any]:
         # NumPy has no bfloat16.
         value = value.float() if str(value.dtype) == "torch.bfloat16" else value
     return np.asarray(value)
-
-
-def is_path(data: object) -> bool:
-    return isinstance(data, (str, os.PathLike))
 
 
 def is_whole(data: object) -> bool:
@@ -160,7 +156,8 @@ class Series:
     verbatim: bool  # each item is one run of the model, as with layout="feeds"
 
     def goes_whole(self, data: Any) -> bool:
-        return is_path(data) or is_whole(data) or (not self.transform and is_texts(data))
+        is_list = is_texts(data) or is_path_list(data)
+        return is_path(data) or is_whole(data) or (is_list and not self.transform)
 
     def samples(self, data: Any) -> Iterator[Arrays]:
         indexable = _is_indexable(data)
@@ -194,21 +191,21 @@ class Series:
         return tar_of((f"{index:08}.npz", npz_of(group)) for index, group in members)
 
 
-def _pack_folder(folder: Path) -> IO[bytes]:
-    files = visible_files(folder)
-    has_arrays = any(file.suffix.lower() in ARRAYS_AND_IMAGES for file in files)
+def _pack_files(members: Mapping[str, Path]) -> IO[bytes]:
+    has_arrays = any(file.suffix.lower() in ARRAYS_AND_IMAGES for file in members.values())
 
-    def member(file: Path) -> tuple[str, IO[bytes]]:
-        name = str(file.relative_to(folder))
+    def member(name: str, file: Path) -> tuple[str, IO[bytes]]:
         if file.suffix.lower() == ".parquet" and not has_arrays:
             return f"{name}.json", pack_parquet(file)
         return name, file.open("rb")
 
-    return tar_of(map(member, files))
+    return tar_of(itertools.starmap(member, members.items()))
 
 
-def pack_whole(data: Any, binder: Binder) -> IO[bytes]:
-    """Opens a file, or packs a folder, a table, texts, an array or a dict of arrays."""
+def pack_whole(data: Any, binder: Binder, choice: FileChoice) -> IO[bytes]:
+    """Opens a file, or packs a folder, paths, a table, texts, an array or a dict of arrays."""
+    if is_path_list(data) or (is_path(data) and Path(data).is_dir()):
+        return _pack_files(choice.members(data))
     if is_texts(data):
         return pack_texts(data)
     if is_frame(data) and not binder.takes_whole(data):
@@ -216,8 +213,6 @@ def pack_whole(data: Any, binder: Binder) -> IO[bytes]:
     if not is_path(data):
         return npz_of(binder.name(data))
     path = Path(data)
-    if path.is_dir():
-        return _pack_folder(path)
     if path.suffix.lower() in TOLD_BY_NAME:
         return tar_of([(path.name, path.open("rb"))])
     return pack_parquet(path) if is_parquet(path) else path.open("rb")
