@@ -64,7 +64,8 @@ static cal_status check_input_shapes(const cal_inputs *inputs, cal_error *err)
 static cal_status run_float_passes(cal_inputs *inputs, bool is_language, cal_error *err)
 {
     CAL_OWNED(cal_model) model = cal_model_clone(inputs->prepared->model);
-    cal_pass_job job = {&inputs->asked, &inputs->scopes, .is_language = is_language};
+    cal_pass_job job = {&inputs->asked, &inputs->scopes, .is_language = is_language,
+                        .context = inputs->context, .stats = inputs->stats};
     CAL_TRY(cal_passes_run(CAL_FLOAT_PASSES, &job, model, inputs->passes, err));
     if (cal_passes_fired(inputs->passes, 0)) {
         inputs->simplified = CAL_TAKE(model);

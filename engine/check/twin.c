@@ -2,6 +2,7 @@
 
 #include "engine/base/json.h"
 #include "engine/base/text.h"
+#include "engine/graph/short_names.h"
 #include "engine/passes/passes.h"
 #include "engine/refine/rescale.h"
 
@@ -47,16 +48,18 @@ static cal_status simplify_like(const cal_model *prepared, const cal_model *quan
     return simplify(prepared, &kept, out, err);
 }
 
-cal_status cal_twin_create(const cal_model *prepared, const cal_model *quantized,
+cal_status cal_twin_create(const cal_model *prepared, cal_model *quantized,
                            const char *rescaling_path, cal_model **out, cal_error *err)
 {
     CAL_OWNED(cal_model) twin = NULL;
+    cal_names_restore(quantized, prepared);
     CAL_TRY(simplify_like(prepared, quantized, &twin, err));
     if (rescaling_path) {
         json_auto_t *record = NULL;
         CAL_TRY(cal_json_load(rescaling_path, &record, err));
         CAL_TRY(cal_rescale_apply(twin, record, err));
     }
+    cal_names_restore(quantized, twin);
     *out = CAL_TAKE(twin);
     return CAL_OK;
 }

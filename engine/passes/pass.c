@@ -48,6 +48,30 @@ void cal_edit_replace(cal_editor *self, const cal_value *value, const char *name
         cal_edit_become(self, value->producer->node, "Identity", CAL_NAMES(name));
 }
 
+bool cal_edit_may_change(const cal_editor *self, const cal_op *op)
+{
+    return !self->job->kept || !cal_map_has(self->job->kept, op->node->name);
+}
+
+void cal_edit_rename_output(cal_editor *self, const cal_value *value, const char *name)
+{
+    const cal_op *op = value->producer;
+    for (size_t slot = 0; slot < op->node->n_output; slot++)
+        if (op->outputs[slot] == value)
+            cal_node_set_output(self->model, op->node, slot, name);
+}
+
+void cal_edit_declare(cal_editor *self, const char *name, cal_dtype dtype, const cal_shape *shape)
+{
+    Onnx__ValueInfoProto *declaration = cal_value_info_create(self->model, name, dtype, shape);
+    CAL_EACH (info, self->graph->value_info, self->graph->n_value_info)
+        if (cal_equal((*info)->name, name)) {
+            *info = declaration;
+            return;
+        }
+    CAL_APPEND(self->model, self->graph, value_info, declaration);
+}
+
 void cal_edit_record(cal_editor *self, const cal_node *node, const cal_node *heir)
 {
     json_object_set_new(self->became, node->name, json_string(heir->name));
@@ -72,21 +96,31 @@ const char *cal_edit_floats(cal_editor *self, const cal_op *op, const char *suff
 }
 
 /* The main graph holds it, which every branch can see. */
-const char *cal_edit_ints(cal_editor *self, const int64_t *values, size_t count)
+static const char *share_ints(cal_editor *self, int rank, const int64_t *values, size_t count)
 {
     cal_model *model = self->model;
-    const char *key = "ints";
+    const char *key = rank ? "ints" : "int";
     CAL_EACH (value, values, count)
         key = cal_arena_format(model->arena, "%s_%" PRId64, key, *value);
     if (!cal_map_has(&self->constants, key)) {
         cal_tensor tensor = {cal_model_fresh_name(model, "%s", key),
                              CAL_I64,
-                             {1, {(int64_t)count}},
+                             {rank, {(int64_t)count}},
                              cal_arena_copy(model->arena, values, count, sizeof *values)};
         cal_map_put(&self->constants, key,
                     cal_graph_add_initializer(model, model->proto->graph, &tensor)->name);
     }
     return cal_map_get(&self->constants, key);
+}
+
+const char *cal_edit_ints(cal_editor *self, const int64_t *values, size_t count)
+{
+    return share_ints(self, 1, values, count);
+}
+
+const char *cal_edit_scalar(cal_editor *self, int64_t value)
+{
+    return share_ints(self, 0, &value, 1);
 }
 
 const cal_size_facts *cal_edit_sizes(cal_editor *self, const cal_value *value)

@@ -40,6 +40,9 @@ typedef struct {
 
     /* In place of those two, for a pass over the whole model. An error fails the job. */
     cal_status (*run)(cal_editor *self, cal_error *err);
+
+    /* It changes nothing that the runtime computes, so its result need not be run to be trusted. */
+    bool only_sheds;
 } cal_pass;
 
 /* Refusals that several passes have. */
@@ -58,6 +61,15 @@ cal_node *cal_edit_become(cal_editor *self, cal_node *node, const char *op_type,
 /* Gives the readers of a tensor another one that has the same values. */
 void cal_edit_replace(cal_editor *self, const cal_value *value, const char *name);
 
+/* Whether no scope keeps the operator as it is. */
+bool cal_edit_may_change(const cal_editor *self, const cal_op *op);
+
+/* Gives the tensor another name at its producer. Its readers are left as they are. */
+void cal_edit_rename_output(cal_editor *self, const cal_value *value, const char *name);
+
+/* Declares a tensor of self->graph, in place of any earlier declaration. */
+void cal_edit_declare(cal_editor *self, const char *name, cal_dtype dtype, const cal_shape *shape);
+
 /* Records that `heir` does the work of `node` from now on. */
 void cal_edit_record(cal_editor *self, const cal_node *node, const cal_node *heir);
 
@@ -74,6 +86,9 @@ const char *cal_edit_floats(cal_editor *self, const cal_op *op, const char *suff
  */
 const char *cal_edit_ints(cal_editor *self, const int64_t *values, size_t count);
 #define CAL_INTS(...) ((const int64_t[]){__VA_ARGS__}), CAL_COUNT(((const int64_t[]){__VA_ARGS__}))
+
+/* The same for an int64 without axes. */
+const char *cal_edit_scalar(cal_editor *self, int64_t value);
 
 /* What is known of a tensor's sizes, and of its values if they are sizes. */
 const cal_size_facts *cal_edit_sizes(cal_editor *self, const cal_value *value);

@@ -176,7 +176,7 @@ const char *cal_passes_fired(const json_t *record, size_t nth)
 {
     CAL_EACH (table, tables, CAL_COUNT(tables))
         for (const row *it = *table; it->name; it++)
-            if (has_fired(record, it->name) && !nth--)
+            if (!it->pass->only_sheds && has_fired(record, it->name) && !nth--)
                 return it->name;
     return NULL;
 }

@@ -10,6 +10,7 @@
  * {node: the node that does its work now}, or the `reason` why there were none. */
 #pragma once
 
+#include "engine/base/context.h"
 #include "engine/plan/plan.h"
 
 typedef enum { CAL_FLOAT_PASSES, CAL_FINISHING_PASSES } cal_pass_stage;
@@ -20,6 +21,9 @@ typedef struct {
     const cal_map *kept;    /* by name: the nodes to leave alone. May be NULL */
     const cal_map *dropped; /* by name: the passes to leave out, with the reason. May be NULL */
     bool is_language;       /* the model is a decoder without an encoder */
+    /* For float passes alone. Those that run the model do not fire without a context. */
+    const cal_context *context;
+    const cal_stats *stats; /* may be NULL */
     /* For finishing passes alone. */
     const cal_plan *plan;
     bool float_interface; /* inputs and outputs must stay as the float model has them */
@@ -36,5 +40,6 @@ cal_status cal_passes_finish(const cal_plan *plan, bool float_interface, const c
 /* The node that does this one's work after the recorded passes; itself if none took it in. */
 const char *cal_passes_heir(const json_t *record, const char *node);
 
-/* The name of the nth pass that rewrote anything, or NULL when there were fewer. It is static. */
+/* The name of the nth pass that rewrote anything that the runtime computes, or NULL when there were
+ * fewer. It is static. */
 const char *cal_passes_fired(const json_t *record, size_t nth);

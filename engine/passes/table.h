@@ -8,10 +8,18 @@
     ROW(einsum) \
     ROW(hard_swish) \
     ROW(scalars) \
+    ROW(clamps) \
     ROW(shared_sizes) \
+    ROW(time_convolutions) \
+    ROW(usual_shapes) \
+    ROW(unread_rows) \
+    ROW(skip_padding) \
     /* the end */
 
 #define CAL_FINISHING_PASS_TABLE(ROW) \
-    ROW(declarations) \
+    ROW(packed_constants) \
+    ROW(equal_constants) \
+    ROW(notes) \
+    ROW(long_names) \
     /* the end */
 // clang-format on

@@ -18,14 +18,8 @@ static const cal_value *first_result(const cal_op *op)
  * rounding errors or other channels over it. */
 static bool is_pruned(const cal_layer *layer)
 {
-    enum { LEAST_VALUES = 4096, SAMPLED = 256, MOST_NOT_ZERO = SAMPLED / 5 };
-    size_t count = layer->rows * layer->columns, not_zero = 0;
-    if (count < LEAST_VALUES)
-        return false;
-    const float *values = cal_parameter_values(layer->weight);
-    for (size_t i = 0; i < SAMPLED && not_zero <= MOST_NOT_ZERO; i++)
-        not_zero += values[cal_scattered_index(i, count)] != 0;
-    return not_zero <= MOST_NOT_ZERO;
+    cal_tensor weight = cal_initializer_view(layer->weight->constant);
+    return cal_is_mostly_zeros(&weight);
 }
 
 static void add_layers(cal_network *network, const cal_op *op)

@@ -3,6 +3,7 @@
 #include "engine/graph/edit.h"
 
 #include <math.h>
+#include <string.h>
 
 bool cal_is_activation(const cal_value *value)
 {
@@ -112,4 +113,33 @@ cal_role cal_role_of(const cal_op *op)
         if (!cal_is_activation(op->outputs[slot]))
             return CAL_ROLE_FLOAT;
     return role_by_type(op);
+}
+
+bool cal_is_elementwise(const cal_op *op)
+{
+    return cal_node_is_any(op->node,
+                           CAL_NAMES("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Neg",
+                                     "Abs", "Sqrt", "Reciprocal", "Exp", "Log", "Erf", "Tanh",
+                                     "Sigmoid", "HardSigmoid", "HardSwish", "Relu", "LeakyRelu",
+                                     "Elu", "Gelu", "Softplus", "Mish", "Clip", "Identity"));
+}
+
+static bool makes_data(const cal_node *node)
+{
+    CAL_EACH (attribute, node->attribute, node->n_attribute)
+        if ((*attribute)->g)
+            return true;
+    return !strncmp(node->op_type, "Random", strlen("Random"));
+}
+
+void cal_trace_data(const cal_index *index, bool *marked)
+{
+    CAL_EACH (op, index->ops, index->op_count) {
+        bool any = makes_data(op->node);
+        CAL_EACH (input, op->inputs, op->node->n_input)
+            any |= *input && marked[(*input)->id];
+        CAL_EACH (output, op->outputs, op->node->n_output)
+            if (*output)
+                marked[(*output)->id] = any && cal_role_of(op) != CAL_ROLE_SHAPE;
+    }
 }

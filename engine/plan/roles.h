@@ -31,3 +31,10 @@ bool cal_is_parameter(const cal_value *value);
 
 /* Relu, or Clip with constant bounds: the quantizer that follows does its work. */
 bool cal_is_clamp(const cal_op *op);
+
+/* Whether each value of its result follows from the values at the same place in its operands. */
+bool cal_is_elementwise(const cal_op *op);
+
+/* `marked` is by value. Marks all that depends on the values of those that are marked, and not just
+ * on their shapes, and all that is random or comes out of a nested graph. */
+void cal_trace_data(const cal_index *index, bool *marked);

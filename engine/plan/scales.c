@@ -3,6 +3,7 @@
 #include "engine/plan/scales.h"
 
 #include "engine/plan/quantizer.h"
+#include "engine/plan/useful_range.h"
 #include "engine/plan/whole_graph.h"
 
 #include <math.h>
@@ -169,6 +170,24 @@ static cal_range method_range(const cal_scales_request *request, const cal_value
                        range.high >= seen.high ? fmaxf(reach.high, range.high) : range.high};
 }
 
+/* A method that the recipe names gives its own range, as its source defines it. */
+static cal_range useful_range(const cal_scales_request *request, const group *self)
+{
+    if (self->given || self->settings.method || request->recipe->activations.method)
+        return (cal_range){-INFINITY, INFINITY};
+    cal_range range = CAL_EMPTY_RANGE;
+    CAL_EACH (member, self->members, self->count)
+        if (request->placement->values[(*member)->id].deciding)
+            range = cal_range_union(range, cal_useful_range(*member));
+    return range;
+}
+
+static cal_range within(cal_range bounds, cal_range range)
+{
+    return (cal_range){fminf(fmaxf(range.low, bounds.low), bounds.high),
+                       fmaxf(fminf(range.high, bounds.high), bounds.low)};
+}
+
 static cal_status solve_per_tensor(const cal_scales_request *request, const group *self,
                                    cal_quantizer *quantizer, cal_scales *scales, cal_error *err)
 {
@@ -190,6 +209,8 @@ static cal_status solve_per_tensor(const cal_scales_request *request, const grou
         cal_range own = given      ? cal_given_range(given, 0)
                         : identity ? cal_range_find(stats, &quantizer->request)
                                    : method_range(request, value, stats, &quantizer->request);
+        own = mirrored_if(quantizer->request.symmetric && !given && !identity,
+                          within(quantizer->useful, own));
         scales->ranges[value->id] = cal_arena_copy(scales->arena, &own, 1, sizeof own);
         if (request->placement->values[value->id].deciding || (given && !self->given_deciding))
             *shared = cal_range_union(*shared, own);
@@ -254,6 +275,7 @@ static cal_status solve_group(const cal_scales_request *request, const group *se
 {
     cal_quantizer *quantizer = cal_arena_alloc(scales->arena, 1, sizeof *quantizer);
     quantizer->given = self->given;
+    quantizer->useful = useful_range(request, self);
     quantizer->request =
         cal_request_resolve(request->recipe, self->settings, hints_of(request, self));
     if (quantizer->request.method == CAL_METHOD_AUTO || self->given)

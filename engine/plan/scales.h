@@ -9,6 +9,7 @@
 typedef struct {
     cal_range_request request; /* with its method chosen */
     bool given;                /* the range is the caller's */
+    cal_range useful;          /* beyond it, clipping a value changes nothing that follows */
     int axis;                  /* 0 for one scale */
     size_t count;              /* of params, and of each member's ranges */
     cal_qparams *params;

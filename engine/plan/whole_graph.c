@@ -87,30 +87,6 @@ static cal_range range_of_constant(const cal_initializer *constant)
     return range;
 }
 
-static bool has_nested_graph(const cal_node *node)
-{
-    CAL_EACH (attribute, node->attribute, node->n_attribute)
-        if ((*attribute)->g)
-            return true;
-    return false;
-}
-
-static void trace_data(sweep *self)
-{
-    const cal_index *index = self->network->index;
-    CAL_EACH (value, index->values, index->value_count)
-        self->from_data[value->id] = value->is_input;
-    CAL_EACH (op, index->ops, index->op_count) {
-        bool any = has_nested_graph(op->node);
-        CAL_EACH (input, op->inputs, op->node->n_input)
-            any |= *input && self->from_data[(*input)->id];
-        CAL_EACH (output, op->outputs, op->node->n_output)
-            if (*output)
-                self->from_data[(*output)->id] =
-                    any && self->network->roles[op->id] != CAL_ROLE_SHAPE;
-    }
-}
-
 static bool passes_mask_on(const cal_op *op)
 {
     const npu_rule *rule = rule_for(op);
@@ -239,7 +215,9 @@ void cal_whole_graph_place(const cal_network *network, const cal_layer_choice *c
     CAL_AUTO bool *from_data = cal_alloc(index->value_count, sizeof *from_data);
     CAL_AUTO bool *settled = cal_alloc(index->op_count, sizeof *settled);
     sweep self = {network, choices, excluded, placement, from_data};
-    trace_data(&self);
+    CAL_EACH (value, index->values, index->value_count)
+        from_data[value->id] = value->is_input;
+    cal_trace_data(index, from_data);
     trace_masks(&self);
     const cal_graph *main_graph = network->model->proto->graph;
     CAL_EACH (op, index->ops, index->op_count)

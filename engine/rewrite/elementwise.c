@@ -48,10 +48,35 @@ static void rewrite_hard_sigmoid(cal_rewriter *self, const cal_op *op, const cal
     op->node->n_attribute = 0;
 }
 
+/* The runtime drops a Clip before a quantizer only if all the levels lie within its bounds. Where a
+ * bound rounds to the last level anyway, it may as well be that level. */
+static void align_bounds(cal_rewriter *self, const cal_op *clip, const cal_quantizer *output)
+{
+    const cal_grid *grid = &output->request.grid;
+    for (size_t slot = 1; !output->axis && slot < clip->node->n_input; slot++) {
+        const cal_value *bound = clip->inputs[slot];
+        if (!bound)
+            continue;
+        float last = (float)(slot == 1 ? grid->type->least : grid->type->most);
+        float end = (last - (float)output->params->zero_point) * output->params->scale;
+        float number = *cal_parameter_values(bound);
+        if ((slot == 1 ? end >= number : end <= number) ||
+            cal_grid_level(grid, *output->params, number) != last)
+            continue;
+        cal_tensor aligned = {
+            NULL, CAL_F32, {0}, cal_arena_copy(self->model->arena, &end, 1, sizeof end)};
+        cal_node_set_input(
+            self->model, clip->node, slot,
+            cal_rewriter_constant(self, clip->graph, bound->name, "aligned", aligned));
+    }
+}
+
 void cal_rewrite_elementwise(cal_rewriter *self)
 {
     const cal_plan *plan = self->plan;
     CAL_EACH (op, self->index->ops, self->index->op_count) {
+        if (cal_is_clamp(op) && plan->placement->values[op->outputs[0]->id].at_source)
+            align_bounds(self, op, plan->scales->quantizers[op->outputs[0]->id]);
         if (plan->network->roles[op->id] != CAL_ROLE_GATED ||
             !plan->placement->ops[op->id].quantized)
             continue;

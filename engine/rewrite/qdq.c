@@ -92,6 +92,7 @@ cal_node *cal_qdq_add(cal_rewriter *self, const cal_qdq *qdq, const char *op_typ
 {
     cal_node *node = cal_graph_add_node(self->model, qdq->graph, op_type,
                                         CAL_NAMES(input, qdq->scale, qdq->zero_point), output);
+    node->name = cal_model_fresh_name(self->model, "%c", *op_type); /* a model has hundreds */
     if (qdq->scaling.shape.rank > 0)
         cal_attr_set_int(self->model, node, "axis", qdq->scaling.axis);
     if (qdq->scaling.block_size)

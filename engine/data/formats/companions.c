@@ -14,6 +14,7 @@ enum { MAX_FILE_BYTES = 64 << 20 };
 const char *const cal_companion_names[] = {"config.json",
                                            "config_sentence_transformers.json",
                                            "genai_config.json",
+                                           "modules.json",
                                            "preprocessor_config.json",
                                            "processor_config.json",
                                            "sentence_bert_config.json",

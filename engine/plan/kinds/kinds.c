@@ -80,3 +80,14 @@ cal_work cal_dense_work(const cal_layer *layer, const cal_workload *workload, bo
                                  uses * (double)layer->columns, uses * (double)layer->rows};
     return work;
 }
+
+bool cal_is_mostly_zeros(const cal_tensor *tensor)
+{
+    enum { LEAST_VALUES = 4096, SAMPLED = 256, MOST_NOT_ZERO = SAMPLED / 5 };
+    size_t count = cal_shape_count(&tensor->shape), not_zero = 0;
+    if (count < LEAST_VALUES)
+        return false;
+    for (size_t i = 0; i < SAMPLED && not_zero <= MOST_NOT_ZERO; i++)
+        not_zero += cal_tensor_at(tensor, cal_scattered_index(i, count)) != 0;
+    return not_zero <= MOST_NOT_ZERO;
+}

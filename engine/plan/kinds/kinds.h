@@ -49,6 +49,9 @@ void cal_layer_set_rows(cal_layer *layer, size_t slot, size_t columns);
 /* The nth of a fixed series of indices that spread over `count` values and follow no axis. */
 size_t cal_scattered_index(size_t nth, size_t count);
 
+/* Whether a tensor is large, and four fifths of a sample of its values are zero. */
+bool cal_is_mostly_zeros(const cal_tensor *tensor);
+
 /* Finds the bias of a layer whose output channels are known: its third input. */
 void cal_layer_find_bias(cal_layer *layer);
 bool cal_layer_is_bias(const cal_layer *layer, const cal_value *value);
