@@ -102,7 +102,7 @@ cal_status cal_begin_generate_step(cal_job *job, cal_error *err)
     CAL_TRY(find_models(job->api, step, &ids, &uploads, err));
     job->task = cal_store_own(
         job->api->store,
-        json_pack("{s:s, s:O, s:O, s:s?, s:O?, s:O, s:O?, s:O?}", "kind", "generate", "model",
+        json_pack("{s:s, s:O, s:O, s:s?, s:O?, s:O?, s:O?, s:O?}", "kind", "generate", "model",
                   json_array_get(uploads, 0), "decoders", uploads, "dataset",
                   cal_dataset_path(job->api, cal_json_string_at(step, "dataset")), "options",
                   json_object_get(step, "fit"), "prompt", json_object_get(step, "prompt"),

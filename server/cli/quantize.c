@@ -197,6 +197,9 @@ static cal_status quantize(int argc, char **argv, cal_error *err)
     if (self.needs_data && !self.run.data.count && !self.variants.count)
         return cal_fail(err, CAL_INVALID, "invalid_field",
                         "this recipe needs samples; give DATA after MODEL");
+    /* What a private daemon keeps of one job could serve only a further variant. */
+    if (self.variants.count < 2)
+        setenv("CALIBD_MAX_KEPT", "0", 0);
     CAL_TRY(cal_quantization_upload(&self.run, err));
     cal_status status = write_output(&self, err);
     if (self.report_path && (status == CAL_OK || self.run.keeps_report))
