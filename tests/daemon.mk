@@ -7,11 +7,12 @@ NO_LANDLOCK := $(BUILD)/tests/shims/no_landlock.so
 PYTEST_LONG = CALIBD_BINARY=$(abspath $(BUILD)/calibd) $(PYTHON) -m pytest -q -s
 
 .PHONY: test-kills test-faults test-soak bench-year
-run-tests test-e2e: $(FAIL_IO) $(NO_LANDLOCK)
+run-tests test-e2e: $(FAIL_IO) $(NO_LANDLOCK) $(BUILD)/tests/shims/custom_operators.so
 
 $(BUILD)/tests/shims/%.so: tests/shims/%.c
 	@mkdir -p $(@D)
-	@$(CC) -D_GNU_SOURCE -std=gnu11 -Wall -Wextra -Werror -O2 -shared -fPIC -o $@ $< -ldl -Wl,--as-needed -lseccomp
+	@$(CC) -D_GNU_SOURCE $(ORT_CPPFLAGS) -std=gnu11 -Wall -Wextra -Werror -O2 -shared -fPIC -o $@ $< \
+		-ldl -Wl,--as-needed -lseccomp -lm
 
 test-kills: all $(VENV_READY)
 	KILLS=$(KILLS) SEED=$(SEED) $(PYTEST_LONG) tests/e2e/test_kills.py

@@ -94,7 +94,9 @@ static json_t *read_again(cal_api *api, json_t *model)
     cal_upload_source source = {.type = "model",
                                 .file = cal_file_find(api->store, cal_id_of(model), "upload"),
                                 .file_name = cal_json_string_at(model, "file_name")};
-    return cal_store_own(api->store, cal_upload_task(&source));
+    json_t *task = cal_store_own(api->store, cal_upload_task(&source));
+    json_object_set(task, "fingerprint", json_object_get(model, "fingerprint"));
+    return task;
 }
 
 /* The file may come out otherwise than under an earlier calibd. Statistics can go on with it only

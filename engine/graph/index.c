@@ -60,6 +60,11 @@ static void add_graph(cal_index *index, cal_graph *graph)
     }
     CAL_EACH (initializer, graph->initializer, graph->n_initializer) {
         cal_value *value = define(index, graph, (*initializer)->name);
+        if (value->is_input) {
+            value->fallback = *initializer;
+            value->replaceable = true;
+            continue;
+        }
         cal_tensor view = cal_initializer_view(*initializer);
         value->constant = *initializer;
         value->dtype = view.dtype;
@@ -101,6 +106,22 @@ static void link_uses(cal_index *index)
         }
 }
 
+static void find_replaceable(const cal_op *op)
+{
+    bool any = false;
+    CAL_EACH (input, op->inputs, op->node->n_input) {
+        if (*input && !(*input)->replaceable && !(*input)->constant)
+            return;
+        any |= *input && (*input)->replaceable;
+    }
+    /* A nested graph may read any tensor. */
+    CAL_EACH (attribute, op->node->attribute, op->node->n_attribute)
+        any &= !(*attribute)->g;
+    CAL_EACH (output, op->outputs, op->node->n_output)
+        if (*output)
+            (*output)->replaceable = any;
+}
+
 cal_index *cal_index_create(const cal_model *model)
 {
     size_t ops = 1, values = 1;
@@ -111,6 +132,8 @@ cal_index *cal_index_create(const cal_model *model)
     index->values = cal_arena_alloc(index->arena, values, sizeof *index->values);
     add_graph(index, model->proto->graph);
     link_uses(index);
+    CAL_EACH (op, index->ops, index->op_count)
+        find_replaceable(op);
     return index;
 }
 

@@ -25,7 +25,9 @@ struct cal_value {
     size_t id;                 /* its place in cal_index.values */
     cal_graph *graph;          /* the one that defines it */
     cal_op *producer;          /* NULL for inputs and initializers */
-    cal_initializer *constant; /* NULL unless it is an initializer */
+    cal_initializer *constant; /* NULL unless it is an initializer, and no input */
+    cal_initializer *fallback; /* an optional input has this value in a run that leaves it out */
+    bool replaceable;          /* it follows from optional inputs, and perhaps constants, alone */
     cal_use *uses;
     size_t use_count;
     bool is_input, is_output; /* of the main graph or of a nested one */

@@ -37,8 +37,9 @@ static Onnx__ValueInfoProto *declare(cal_model *slice, const cal_value *value)
 static void bring_in(cal_model *slice, const cal_value *value)
 {
     cal_graph *graph = slice->proto->graph;
-    if (value->constant)
-        CAL_APPEND(slice, graph, initializer, cal_message_clone(slice->arena, value->constant));
+    const cal_initializer *stored = value->constant ? value->constant : value->fallback;
+    if (stored)
+        CAL_APPEND(slice, graph, initializer, cal_message_clone(slice->arena, stored));
     else
         CAL_APPEND(slice, graph, input, declare(slice, value));
 }

@@ -9,6 +9,7 @@ typedef struct cal_layer {
     const cal_op *op;
     size_t id;            /* its place in cal_network.layers */
     const char *obstacle; /* why it cannot be quantized, in which case the rest may be unset */
+    bool trained;         /* the model came with its quantizers, which is its obstacle */
     bool is_conv;         /* Conv or ConvTranspose */
 
     const cal_value *input;  /* NULL when no activation meets the weight */

@@ -1,6 +1,7 @@
 #include "engine/plan/network.h"
 
 #include "engine/graph/edit.h"
+#include "engine/graph/quantizers.h"
 #include "engine/plan/ties.h"
 
 #define KIND_ADDRESS(name) &cal_kind_##name,
@@ -22,6 +23,26 @@ static bool is_pruned(const cal_layer *layer)
     return cal_is_mostly_zeros(&weight);
 }
 
+/* A product whose weight is on a trained grid, or else both of its activations. */
+static bool is_trained(const cal_op *op)
+{
+    const cal_op *left = cal_dequantizer_of(cal_op_input(op, 0));
+    const cal_op *right = cal_dequantizer_of(cal_op_input(op, 1));
+    return cal_role_of(op) == CAL_ROLE_LAYER &&
+           ((left && right) || (left && left->inputs[0]->constant) ||
+            (right && right->inputs[0]->constant));
+}
+
+static void note_obstacles(cal_layer *layer)
+{
+    CAL_EACH (input, layer->op->inputs, layer->obstacle ? layer->op->node->n_input : 0)
+        if (*input && (*input)->replaceable)
+            layer->obstacle = "it reads an optional input, which a run may replace";
+    layer->trained = !layer->weight && is_trained(layer->op);
+    if (layer->trained)
+        layer->obstacle = "it keeps the quantizers that it was trained with";
+}
+
 static void add_layers(cal_network *network, const cal_op *op)
 {
     cal_layer found[CAL_MOST_LAYERS];
@@ -41,6 +62,7 @@ static void add_layers(cal_network *network, const cal_op *op)
         CAL_EACH (layer, found, count) {
             layer->kind = kinds[nth];
             layer->plain = layer->plain && !is_pruned(layer);
+            note_obstacles(layer);
             layer->id = network->layer_count;
             CAL_PUSH(network->layers, network->layer_count, *layer);
         }

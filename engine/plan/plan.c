@@ -38,7 +38,8 @@ const cal_layer_choice *cal_plan_choice(const cal_plan *plan, const cal_layer *l
 
 bool cal_plan_quantizes(const cal_plan *plan, const cal_layer *layer)
 {
-    return !layer->obstacle && cal_plan_choice(plan, layer)->form != CAL_FORM_FLOAT;
+    return layer->trained ||
+           (!layer->obstacle && cal_plan_choice(plan, layer)->form != CAL_FORM_FLOAT);
 }
 
 const cal_quantizer *cal_plan_input(const cal_plan *plan, const cal_layer *layer)

@@ -7,7 +7,7 @@
 
 bool cal_is_activation(const cal_value *value)
 {
-    return value && !value->constant && value->dtype == CAL_F32;
+    return value && !value->constant && !value->replaceable && value->dtype == CAL_F32;
 }
 
 bool cal_is_parameter(const cal_value *value)

@@ -23,7 +23,7 @@ bool cal_role_moves_data(cal_role role);
 /* How many of the first inputs carry data, rather than shapes, indices or a bias. */
 size_t cal_data_input_count(const cal_op *op);
 
-/* A float32 tensor that is not constant. Takes NULL. */
+/* A float32 tensor that follows from the data, so that samples show its range. Takes NULL. */
 bool cal_is_activation(const cal_value *value);
 
 /* A float32 initializer with at least one value. Takes NULL. */

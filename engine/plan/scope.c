@@ -2,6 +2,7 @@
 
 #include "engine/base/json.h"
 #include "engine/graph/edit.h"
+#include "engine/graph/quantizers.h"
 #include "engine/recipe/patterns.h"
 
 /* A node that a rule can match: a live one, or one that preparation folded away. */
@@ -145,6 +146,22 @@ static bool is_outside(const cal_network *network, const cal_op *op, const bool 
            (network->layer_of[op->id] || cal_role_computes(network->roles[op->id]));
 }
 
+/* A trained quantizer, or an operator that has one on each of its activations. */
+static bool has_trained_quantizers(const cal_network *network, const cal_op *op)
+{
+    if (cal_node_quantizes(op->node) || cal_node_dequantizes(op->node))
+        return true;
+    if (network->layer_of[op->id])
+        return network->layer_of[op->id]->trained;
+    bool any = false;
+    CAL_EACH (input, op->inputs, op->node->n_input) {
+        if (cal_is_activation(*input) && !cal_dequantizer_of(*input))
+            return false;
+        any |= cal_is_activation(*input);
+    }
+    return any;
+}
+
 cal_status cal_scope_exclude(const cal_network *network, const json_t *folded,
                              const cal_recipe *recipe, cal_map *reasons, cal_error *err)
 {
@@ -157,6 +174,10 @@ cal_status cal_scope_exclude(const cal_network *network, const json_t *folded,
         {"only_scope", "it is outside only_scope", recipe->only_scope, true},
         {"ignored_scope", "it is in ignored_scope", recipe->ignored_scope, false},
     };
+    CAL_EACH (op, network->index->ops, network->index->op_count)
+        if (has_trained_quantizers(network, op))
+            cal_map_put(reasons, op->node->name,
+                        "it keeps the quantizers that it was trained with");
     for (size_t i = 0; i < CAL_COUNT(scopes); i++) {
         if (!scopes[i].scope)
             continue;

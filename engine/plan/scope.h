@@ -1,4 +1,5 @@
-/* Which operators a recipe keeps in floatby its scopes. */
+/* Which operators a recipe keeps in float by its scopes, and which keep the model's own quantizers.
+ */
 #pragma once
 
 #include "engine/plan/network.h"

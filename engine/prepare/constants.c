@@ -115,14 +115,14 @@ static cal_status store_constant(cal_model *model, cal_graph *graph, cal_node *n
     return CAL_OK;
 }
 
-static void drop_stored_inputs(cal_graph *graph)
+static void drop_stored_inputs(cal_graph *graph, const cal_map *optional)
 {
     CAL_SCOPED(cal_map) stored = {0};
     CAL_EACH (initializer, graph->initializer, graph->n_initializer)
         cal_map_put(&stored, (*initializer)->name, *initializer);
     size_t kept = 0;
     CAL_EACH (input, graph->input, graph->n_input)
-        if (!cal_map_has(&stored, (*input)->name))
+        if (!cal_map_has(&stored, (*input)->name) || cal_map_has(optional, (*input)->name))
             graph->input[kept++] = *input;
     graph->n_input = kept;
 
@@ -134,12 +134,13 @@ static void drop_stored_inputs(cal_graph *graph)
     graph->n_initializer = kept;
 }
 
-static cal_status gather(cal_model *model, cal_graph *graph, cal_error *err)
+static cal_status gather(cal_model *model, cal_graph *graph, const cal_map *optional,
+                         cal_error *err)
 {
     CAL_EACH (sparse, graph->sparse_initializer, graph->n_sparse_initializer)
         CAL_TRY(add_dense(model, graph, *sparse, (*sparse)->values->name, err));
     graph->n_sparse_initializer = 0;
-    drop_stored_inputs(graph);
+    drop_stored_inputs(graph, optional);
     size_t kept = 0;
     CAL_EACH (node, graph->node, graph->n_node) {
         bool keep = true;
@@ -152,12 +153,12 @@ static cal_status gather(cal_model *model, cal_graph *graph, cal_error *err)
     return CAL_OK;
 }
 
-cal_status cal_gather_constants(cal_model *model, cal_error *err)
+cal_status cal_gather_constants(cal_model *model, const cal_map *optional, cal_error *err)
 {
     size_t count = 0;
     CAL_AUTO cal_graph **graphs = cal_model_graphs(model, &count);
     CAL_EACH (graph, graphs, count)
-        CAL_TRY(gather(model, *graph, err));
+        CAL_TRY(gather(model, *graph, graph == graphs ? optional : &(cal_map){0}, err));
     /* Before IR version 4 an initializer had to be an input. */
     model->proto->ir_version = CAL_MAX(model->proto->ir_version, 4);
     return CAL_OK;

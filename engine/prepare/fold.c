@@ -1,4 +1,5 @@
 /* Removes what does nothing, and what can be computed once. The runtime does the computing. */
+#include "engine/graph/quantizers.h"
 #include "engine/prepare/passes.h"
 #include "engine/runtime/session.h"
 
@@ -95,7 +96,9 @@ static void wave_clear(wave *work)
 static bool may_fold(const wave *work, const cal_op *op)
 {
     const cal_node *node = op->node;
-    if (!cal_domain_is_default(node->domain) || cal_node_is_random(node) ||
+    /* A trained weight folds as far as its integers. */
+    if (!(cal_domain_is_default(node->domain) || cal_node_quantizes(node)) ||
+        cal_node_dequantizes(node) || cal_node_is_random(node) ||
         cal_map_has(work->refused, node->name))
         return false;
     CAL_EACH (attribute, node->attribute, node->n_attribute)
@@ -137,12 +140,44 @@ static bool has_reader(const wave *work, const cal_value *value, bool chosen)
     return false;
 }
 
+/* The type of a QuantizeLinear's result if it has four bits and leaves the wave; else undefined. */
+static cal_dtype packed_type(const wave *work, const cal_op *op)
+{
+    if (!cal_node_quantizes(op->node) || !op->outputs[0] || has_reader(work, op->outputs[0], true))
+        return CAL_UNDEFINED;
+    const cal_value *zero = cal_op_input(op, 2);
+    cal_dtype dtype = zero ? zero->dtype : (cal_dtype)cal_attr_int(op->node, "output_dtype", 0);
+    return dtype == CAL_I4 || dtype == CAL_U4 ? dtype : CAL_UNDEFINED;
+}
+
+/* A session returns only whole bytes, so such a result is cast to int8, and packed afterwards. */
+static void add_unpacked(cal_model *part, const cal_node *quantizer)
+{
+    cal_graph *graph = part->proto->graph;
+    cal_node *copy = cal_message_clone(part->arena, quantizer);
+    cal_node_set_output(part, copy, 0, cal_model_fresh_name(part, "%s/packed", copy->output[0]));
+    CAL_APPEND(part, graph, node, copy);
+    cal_node *cast =
+        cal_graph_add_node(part, graph, "Cast", CAL_NAMES(copy->output[0]), quantizer->output[0]);
+    cal_attr_set_int(part, cast, "to", CAL_I8);
+}
+
+static void pack(cal_tensor *levels, cal_dtype dtype)
+{
+    uint8_t *bytes = levels->data;
+    for (size_t i = 0; i < cal_shape_count(&levels->shape); i++)
+        bytes[i / 2] = (uint8_t)(i % 2 ? bytes[i / 2] | bytes[i] << 4 : bytes[i] & 0xf);
+    levels->dtype = dtype;
+}
+
 static void assemble_part(wave *work)
 {
     cal_model *part = work->part = cal_model_create_like(work->model);
     cal_graph *graph = part->proto->graph;
     CAL_EACH (op, work->index->ops, work->index->op_count)
-        if (is_chosen(work, op))
+        if (is_chosen(work, op) && packed_type(work, op))
+            add_unpacked(part, op->node);
+        else if (is_chosen(work, op))
             CAL_APPEND(part, graph, node, op->node);
     CAL_EACH (value, work->index->values, work->index->value_count) {
         if (value->constant && has_reader(work, value, true))
@@ -177,6 +212,8 @@ static bool keep_results(wave *work)
             complete = false;
             continue;
         }
+        if (packed_type(work, value->producer))
+            pack(result, packed_type(work, value->producer));
         CAL_EACH (name, node->output, node->n_output)
             if (cal_equal(*name, value->name))
                 *name = cal_model_fresh_name(work->model, "%s/unused", value->name);

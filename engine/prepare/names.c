@@ -52,10 +52,14 @@ static void resolve(const scope *inner, char **name)
 static cal_status name_tensors(namer *work, cal_graph *graph, const scope *outer)
 {
     CAL_SCOPED(scope) inner = {.outer = outer};
-    CAL_EACH (input, graph->input, graph->n_input)
+    CAL_SCOPED(cal_map) inputs = {0};
+    CAL_EACH (input, graph->input, graph->n_input) {
+        cal_map_put(&inputs, (*input)->name, NULL);
         CAL_TRY(define(work, &inner, &(*input)->name));
+    }
     CAL_EACH (initializer, graph->initializer, graph->n_initializer)
-        CAL_TRY(define(work, &inner, &(*initializer)->name));
+        if (!cal_map_has(&inputs, (*initializer)->name)) /* else it is that input's default */
+            CAL_TRY(define(work, &inner, &(*initializer)->name));
     CAL_EACH (node, graph->node, graph->n_node)
         CAL_EACH (output, (*node)->output, (*node)->n_output)
             CAL_TRY(define(work, &inner, output));

@@ -14,26 +14,6 @@ static cal_node **all_nodes(const cal_model *model, size_t *count)
     return cal_message_collect(model->proto, &onnx__node_proto__descriptor, count);
 }
 
-static cal_status refuse_quantized(const cal_model *model, cal_error *err)
-{
-    size_t count = 0;
-    CAL_AUTO cal_node **nodes = all_nodes(model, &count);
-    CAL_EACH (node, nodes, count) {
-        const char *type = (*node)->op_type;
-        bool standard =
-            cal_domain_is_default((*node)->domain) || cal_equal((*node)->domain, "com.microsoft");
-        if (standard && (strstr(type, "uantize") || strstr(type, "QLinear") ||
-                         strstr(type, "Integer") || strstr(type, "QOrdered") ||
-                         cal_is_one_of(type, CAL_NAMES("MatMulNBits", "MatMulBnb4", "MatMulFpQ4",
-                                                       "QGemm", "QAttention", "QMoE"))))
-            return cal_fail(err, CAL_INVALID, "already_quantized",
-                            "the model is already quantized: it has a %s node. It can be "
-                            "evaluated, but to calibrate, upload the float model that it came from",
-                            type);
-    }
-    return CAL_OK;
-}
-
 /* The runtime knew LayerNormalization before ONNX did, and its optimiser writes it at any opset. */
 static int least_opset(const cal_model *model)
 {
@@ -79,7 +59,7 @@ static json_t *removed_nodes(json_t *before, const cal_model *model, const json_
 static cal_status simplify(const cal_context *context, cal_model *model, json_t *hosts,
                            cal_error *err)
 {
-    CAL_TRY(cal_widen_float16(model, err));
+    CAL_TRY(cal_widen(model, CAL_F16, err));
     cal_bypass_no_ops(model);
     if (cal_opset_needs_types(model)) {
         CAL_TRY(cal_fold_constants(context, model, err));
@@ -92,6 +72,7 @@ static cal_status simplify(const cal_context *context, cal_model *model, json_t 
     cal_bypass_no_ops(model);
     if (settled)
         CAL_TRY(cal_fold_constants(context, model, err));
+    cal_unsign_trained_weights(model);
     return cal_fold_into_layers(model, hosts, err);
 }
 
@@ -166,17 +147,22 @@ static cal_digest fingerprint(const cal_prepared *prepared, const cal_digest *id
     return cal_digest_finish(&hash);
 }
 
-cal_status cal_prepare(const cal_context *context, const cal_model *original,
-                       const cal_digest *identity, cal_prepared **out, cal_error *err)
+/* Version 0.1 made constants of optional inputs, and left bfloat16 as it was. */
+static cal_status prepare(const cal_context *context, const cal_model *original,
+                          const cal_digest *identity, bool as_version_0_1, cal_prepared **out,
+                          cal_error *err)
 {
-    CAL_TRY(refuse_quantized(original, err));
     CAL_OWNED(cal_prepared) prepared = cal_alloc(1, sizeof(cal_prepared));
     cal_model *model = prepared->model = cal_model_clone(original);
     model->proto->n_training_info = 0;
     CAL_TRY(cal_inline_functions(model, &context->limits, err));
-    CAL_TRY(cal_gather_constants(model, err));
+    CAL_SCOPED(cal_map) optional = as_version_0_1 ? (cal_map){0} : cal_find_optional_inputs(model);
+    CAL_TRY(cal_gather_constants(model, &optional, err));
     CAL_TRY(cal_name_everything(model, err));
+    CAL_TRY(cal_refuse_quantized(model, err));
     json_auto_t *before = list_nodes(model), *hosts = json_object();
+    if (!as_version_0_1 && cal_computes_in_bfloat16(model))
+        CAL_TRY(cal_widen(model, CAL_BF16, err));
     CAL_TRY(simplify(context, model, hosts, err));
     CAL_TRY(lower_opset_28(model, err));
     drop_unused_imports(model);
@@ -185,4 +171,15 @@ cal_status cal_prepare(const cal_context *context, const cal_model *original,
     prepared->fingerprint = fingerprint(prepared, identity);
     *out = CAL_TAKE(prepared);
     return CAL_OK;
+}
+
+cal_status cal_prepare(const cal_context *context, const cal_model *original,
+                       const cal_digest *identity, const char *stored_fingerprint,
+                       cal_prepared **out, cal_error *err)
+{
+    CAL_TRY(prepare(context, original, identity, false, out, err));
+    if (!stored_fingerprint || cal_equal(stored_fingerprint, (*out)->fingerprint.hex))
+        return CAL_OK;
+    cal_prepared_free(CAL_TAKE(*out));
+    return prepare(context, original, identity, true, out, err);
 }

@@ -4,6 +4,7 @@
 #include "engine/data/formats/archive.h"
 #include "engine/graph/edit.h"
 #include "engine/graph/store.h"
+#include "engine/prepare/passes.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -126,7 +127,7 @@ static cal_status expand(const json_t *source, const char *scratch, const cal_li
     return CAL_OK;
 }
 
-cal_status cal_upload_open(const json_t *source, const char *scratch, const cal_limits *limits,
+cal_status cal_upload_read(const json_t *source, const char *scratch, const cal_limits *limits,
                            cal_upload *out, cal_error *err)
 {
     *out = (cal_upload){0};
@@ -140,6 +141,19 @@ cal_status cal_upload_open(const json_t *source, const char *scratch, const cal_
     else
         CAL_TRY(expand(source, scratch, limits, out, err));
     return load(out, cal_json_string_at(source, "data"), limits, err);
+}
+
+cal_status cal_upload_make_runnable(cal_upload *upload, cal_error *err)
+{
+    return cal_computes_in_bfloat16(upload->model) ? cal_widen(upload->model, CAL_BF16, err)
+                                                   : CAL_OK;
+}
+
+cal_status cal_upload_open(const json_t *source, const char *scratch, const cal_limits *limits,
+                           cal_upload *out, cal_error *err)
+{
+    CAL_TRY(cal_upload_read(source, scratch, limits, out, err));
+    return cal_upload_make_runnable(out, err);
 }
 
 void cal_upload_clear(cal_upload *upload)

@@ -15,9 +15,16 @@ typedef struct {
 /* `source` has `path`, and may have `file_name`, or `data` for the external weights of a model that
  * calibd wrote. An archive is expanded into a new folder under `scratch`. Clear *out on failure
  * too. */
-cal_status cal_upload_open(const json_t *source, const char *scratch, const cal_limits *limits,
+cal_status cal_upload_read(const json_t *source, const char *scratch, const cal_limits *limits,
                            cal_upload *out, cal_error *err);
 void cal_upload_clear(cal_upload *upload);
+
+/* The runtime has next to no kernels for bfloat16, so such a model runs as its float32 twin. */
+cal_status cal_upload_make_runnable(cal_upload *upload, cal_error *err);
+
+/* Both of those steps. */
+cal_status cal_upload_open(const json_t *source, const char *scratch, const cal_limits *limits,
+                           cal_upload *out, cal_error *err);
 
 /* Of the model and its external data, however they were packed. `source.sha256` may spare a read.
  */

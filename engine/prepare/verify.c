@@ -1,17 +1,18 @@
 #include "engine/prepare/verify.h"
 
 #include "engine/base/sort.h"
+#include "engine/graph/quantizers.h"
 #include "engine/prepare/passes.h"
 #include "engine/prepare/upload.h"
 
 #include <math.h>
 
-/* Rounding leaves float32 outputs about 100 dB apart and float16 ones 50; a wrong adapter or fold
- * leaves a few. The floors are for outputs that are all but zero. */
+/* Rounding leaves float32 outputs about 100 dB apart and those with 16 bits or quantizers 30 to 50;
+ * a wrong adapter or fold leaves a few. The floors are for outputs that are all but zero. */
 typedef struct {
     double noise_ratio, noise_floor;
 } tolerance;
-static const tolerance SINGLE = {1e-4, 1e-10}, HALF = {1e-2, 1e-5};
+static const tolerance SINGLE = {1e-4, 1e-10}, ROUNDED = {1e-2, 1e-5};
 
 static bool has_node(const cal_model *model, bool (*matches)(const cal_node *node))
 {
@@ -66,7 +67,7 @@ static cal_status mismatch(const char *output, const char *how, cal_error *err)
 static cal_status compare(const cal_reference *reference, const cal_tensor *expected,
                           const cal_tensor *actual, cal_error *err)
 {
-    tolerance allowed = reference->uses_half ? HALF : SINGLE;
+    tolerance allowed = reference->rounds ? ROUNDED : SINGLE;
     bool ranked = reference->ranks_values;
     if (!actual || actual->dtype != expected->dtype)
         return mismatch(expected->name, "has another type", err);
@@ -98,8 +99,8 @@ cal_status cal_session_of_upload(const cal_context *context, const cal_model *or
                                  cal_session **out, cal_error *err)
 {
     /* Version 1.24 cannot load a Cast from float16 to float16 unless its optimiser removes it. */
-    cal_session_options options = {.optimization = cal_uses_float16(original) ? CAL_OPTIMIZE_BASIC
-                                                                              : CAL_OPTIMIZE_NONE};
+    cal_session_options options = {
+        .optimization = cal_uses_half(original, CAL_F16) ? CAL_OPTIMIZE_BASIC : CAL_OPTIMIZE_NONE};
     return cal_session_create(context, original, &options, out, err);
 }
 
@@ -115,7 +116,9 @@ cal_status cal_reference_run(const cal_context *context, const json_t *upload,
         return CAL_OK;
     CAL_OWNED(cal_session) session = NULL;
     CAL_TRY(cal_session_of_upload(context, original.model, &session, err));
-    out->uses_half = cal_uses_float16(original.model);
+    out->rounds = cal_uses_half(original.model, CAL_F16) ||
+                  cal_uses_half(original.model, CAL_BF16) ||
+                  has_node(original.model, cal_node_quantizes);
     out->ranks_values = has_node(original.model, ranks_values);
     return cal_session_run(session, inputs, NULL, &out->outputs, err);
 }

@@ -7,7 +7,8 @@
 /* What the original model gave for one batch. Zero has nothing to compare. */
 typedef struct {
     cal_tensors outputs;
-    bool uses_half, ranks_values;
+    bool rounds; /* to fewer bits than float32 has */
+    bool ranks_values;
 } cal_reference;
 
 /* Loads a model as it was uploaded, with as little optimisation as it can be loaded with. */

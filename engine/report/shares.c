@@ -1,5 +1,7 @@
 #include "engine/report/shares.h"
 
+#include "engine/graph/quantizers.h"
+#include "engine/graph/store.h"
 #include "engine/plan/kinds/kinds.h"
 
 double cal_outcome_multiply_adds(const cal_quantized *outcome, const cal_op *op)
@@ -43,6 +45,11 @@ static double weight_share(const cal_quantized *outcome)
     CAL_EACH (value, index->values, index->value_count) {
         double count = (double)cal_float_constant_values(value);
         int bits = count > 0 ? stored_bits(outcome->plan, value) : 32;
+        if (value->constant && value->use_count && value->uses->slot == 0 &&
+            cal_node_dequantizes(value->uses->op->node)) {
+            count = (double)cal_shape_count(&value->shape);
+            bits = (int)cal_dtype_bits(value->dtype);
+        }
         all += count;
         under_16_bits += bits < 16 ? count : 0;
         under_32_bits += bits < 32 ? count : 0;

@@ -4,6 +4,7 @@
 #include "engine/graph/opset.h"
 #include "engine/rewrite/forms/forms.h"
 #include "engine/rewrite/rotation.h"
+#include "engine/rewrite/trained.h"
 
 #include <inttypes.h>
 
@@ -68,6 +69,7 @@ cal_status cal_rewrite(const cal_plan *plan, bool float_interface, cal_model **o
             .integers = cal_arena_alloc(model->arena, index->value_count, sizeof(char *)),
             .stored = cal_arena_alloc(model->arena, layers, sizeof(cal_stored_weight)),
             .witnesses = cal_arena_alloc(model->arena, layers, sizeof(char *))};
+    cal_rewrite_trained(&self);
     cal_rewrite_activations(&self);
     bool whole_graph = plan->recipe.elementwise == CAL_ELEMENTWISE_WHOLE_GRAPH;
     if (!whole_graph)

@@ -5,6 +5,7 @@
 
 #include "engine/graph/edit.h"
 #include "engine/graph/index.h"
+#include "engine/graph/quantizers.h"
 #include "engine/runtime/ort.h"
 
 typedef struct {
@@ -138,7 +139,9 @@ static void add_probes(cal_model *copy)
     bool has_containers = !cal_message_walk(copy->proto->graph, is_container_free, NULL);
     CAL_OWNED(cal_index) index = cal_index_create(copy);
     CAL_EACH (value, index->values, index->value_count) {
-        if (value->constant || !is_surely_tensor(value, has_containers))
+        /* Shape has no kernel for the types of fewer than eight bits. */
+        bool is_quantized = value->producer && cal_node_quantizes(value->producer->node);
+        if (value->constant || is_quantized || !is_surely_tensor(value, has_containers))
             continue;
         const char *shape = cal_model_fresh_name(copy, "shape%zu", value->id);
         cal_graph_add_node(copy, value->graph, "Shape", CAL_NAMES(value->name), shape);
@@ -155,10 +158,14 @@ static void add_probes(cal_model *copy)
 static void make_weights_inputs(cal_model *copy)
 {
     cal_graph *graph = copy->proto->graph;
+    CAL_SCOPED(cal_map) optional = {0};
+    CAL_EACH (input, graph->input, graph->n_input)
+        cal_map_put(&optional, (*input)->name, NULL);
     size_t kept = 0;
     CAL_EACH (weight, graph->initializer, graph->n_initializer) {
         cal_tensor view = cal_initializer_view(*weight);
-        if (view.dtype == CAL_F32 && (*weight)->raw_data.len >= 4096)
+        if (view.dtype == CAL_F32 && (*weight)->raw_data.len >= 4096 &&
+            !cal_map_has(&optional, view.name))
             CAL_APPEND(copy, graph, input,
                        cal_value_info_create(copy, view.name, view.dtype, &view.shape));
         else

@@ -3,6 +3,8 @@
 #include "engine/base/map.h"
 #include "engine/graph/edit.h"
 #include "engine/graph/store.h"
+#include "engine/runtime/mends.h"
+#include "engine/runtime/unknown.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -199,6 +201,8 @@ cal_status cal_ort_load(const cal_model *model, OrtSessionOptions *options, OrtS
 {
     static const char code[] = "unsupported_model", what[] = "ONNX Runtime cannot load the model";
     CAL_OWNED(cal_model) skeleton = cal_model_clone(model);
+    CAL_TRY(cal_cut_unknown_operators(skeleton, err));
+    cal_mend_for_runtime(skeleton);
     CAL_TRY(cal_ort_check(lend_weights(skeleton, options), code, what, err));
     size_t size_bytes = cal_model_size_bytes(skeleton);
     if (size_bytes > CAL_PROTOBUF_MAX_BYTES)
@@ -225,6 +229,9 @@ OrtStatus *cal_ort_options(GraphOptimizationLevel level, OrtSessionOptions **out
     ORT_TRY(ort->SetSessionGraphOptimizationLevel(*out, level));
     ORT_TRY(ort->SetSessionLogSeverityLevel(*out, ORT_LOGGING_LEVEL_FATAL));
     ORT_TRY(ort->SetIntraOpNumThreads(*out, 1));
+    const char *custom = cal_library_path(CAL_CUSTOM_OPERATORS_VARIABLE);
+    if (custom)
+        ORT_TRY(ort->RegisterCustomOpsLibrary_V2(*out, custom));
     return ort->AddCustomOpDomain(*out, runtime.domain);
 }
 

@@ -4,6 +4,7 @@
 #include "engine/runtime/draws.h"
 #include "engine/runtime/plugin/outlets.h"
 #include "engine/runtime/plugin/provider.h"
+#include "engine/runtime/unknown.h"
 
 #include <malloc.h>
 #include <string.h>
@@ -18,6 +19,7 @@ struct cal_session {
     cal_outlet *outlets;
     size_t output_count, own_output_count, outlet_count, random_operators;
     bool trims;
+    cal_error *obstacle; /* why it cannot run, or NULL */
 };
 
 /* The values of one run. Zero is empty. */
@@ -149,6 +151,11 @@ cal_status cal_session_create(const cal_context *context, const cal_model *model
     /* A session without options may hold just a few of the model's nodes. */
     if (options && session->provider->is_plugin)
         CAL_TRY(cal_plugin_check_placement(session->ort, err));
+    const cal_node *unknown = cal_find_unknown_operator(model);
+    if (unknown) {
+        session->obstacle = cal_alloc(1, sizeof *session->obstacle);
+        cal_fail_unknown_operator(unknown, "to run it on data", session->obstacle);
+    }
     session->trims = cal_model_size_bytes(model) > MOST_UNTRIMMED_BYTES;
     const cal_graph *graph = loaded->proto->graph;
     CAL_EACH (output, graph->output, graph->n_output)
@@ -170,6 +177,7 @@ void cal_session_free(cal_session *session)
         free(*name);
     free(session->output_names);
     free(session->outlets);
+    free(session->obstacle);
     free(session);
 }
 
@@ -261,6 +269,8 @@ cal_status cal_session_run_like(cal_session *session, const cal_tensors *inputs,
                                 const cal_tensors *drawn_for, const cal_tap_sink *sink,
                                 cal_tensors *outputs, cal_error *err)
 {
+    if (session->obstacle)
+        return (*err = *session->obstacle).status;
     CAL_SCOPED(value_list) results = value_list_create(session->output_count);
     if (session->random_operators)
         cal_draws_begin(drawn_for, session->random_operators);

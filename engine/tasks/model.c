@@ -87,11 +87,12 @@ static json_t *describe(const cal_upload *upload, const cal_prepared *prepared)
 
 /* A model that cannot be prepared is still of use in evaluations, provided that it loads. If it
  * does not, the runtime's complaint about the original is the one that its author can act on. */
-static cal_status record_refusal(cal_task *task, const cal_model *original, cal_error *err)
+static cal_status record_refusal(cal_task *task, cal_upload *upload, cal_error *err)
 {
     json_auto_t *refusal = cal_error_to_json(err);
     CAL_OWNED(cal_session) session = NULL;
-    CAL_TRY(cal_session_of_upload(&task->context, original, &session, err));
+    CAL_TRY(cal_upload_make_runnable(upload, err));
+    CAL_TRY(cal_session_of_upload(&task->context, upload->model, &session, err));
     json_object_set(task->result, "refusal", refusal);
     return CAL_OK;
 }
@@ -107,15 +108,16 @@ cal_status cal_task_model(cal_task *task, cal_error *err)
 {
     CAL_SCOPED(cal_upload) upload = {0};
     CAL_TRY(
-        cal_upload_open(task->input, task->context.scratch, &task->context.limits, &upload, err));
+        cal_upload_read(task->input, task->context.scratch, &task->context.limits, &upload, err));
     if (!upload.model->proto->graph->n_output)
         return cal_fail(err, CAL_INVALID, "invalid_model",
                         "the model has no outputs; export it again");
     cal_digest identity;
     CAL_TRY(cal_upload_digest(&upload, task->input, &identity, err));
     CAL_OWNED(cal_prepared) prepared = NULL;
-    cal_status status = cal_prepare(&task->context, upload.model, &identity, &prepared, err);
-    CAL_TRY(status == CAL_INVALID ? record_refusal(task, upload.model, err) : status);
+    cal_status status = cal_prepare(&task->context, upload.model, &identity,
+                                    cal_json_string_at(task->input, "fingerprint"), &prepared, err);
+    CAL_TRY(status == CAL_INVALID ? record_refusal(task, &upload, err) : status);
 
     json_auto_t *nodes = describe_nodes(prepared ? prepared->model : upload.model);
     if (prepared) {

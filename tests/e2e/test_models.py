@@ -115,7 +115,7 @@ def short_weight():
 def one_node(op_type, *inputs, **attributes):
     g = Graph()
     y = g.op(op_type, g.input("x", [1, 4]), *inputs, **attributes)
-    return g.model({y: [1, 4]}, domains=["custom"])
+    return g.model({y: [1, 4]})
 
 
 def cycle():
@@ -130,7 +130,7 @@ BAD_UPLOADS = {
     "lfs-pointer": (lambda: b"version https://git-lfs.github.com/spec/v1\noid", "git lfs pull"),
     "checkpoint": (lambda: archive({"a/data.pkl": b"\x80\x02", "a/version": b"3"}), "PyTorch"),
     "short-weight": (short_weight, "weight1"),
-    "unknown-operator": (lambda: one_node("Frobnicate", domain="custom"), "Frobnicate"),
+    "unknown-operator": (lambda: one_node("Frobnicate"), "Frobnicate"),
     "undefined-tensor": (lambda: one_node("Add", "nowhere"), "nowhere"),
     "wrong-shapes": (lambda: one_node("MatMul", np.ones((5, 4))), "matmul1"),
     "cycle": (cycle, "acyclic"),

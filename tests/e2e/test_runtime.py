@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 from builders import Graph, conv_net, dense_net, run, samples, sqnr_db, transformer
+from decoders import built_decoder, prompts
 from harness import ROOT, Daemon, run_calibd
 
 OLDEST = next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*"))
@@ -29,6 +30,35 @@ def newest(tmp_path_factory):
     started = Daemon(tmp_path_factory.mktemp("newest"), env={"CALIBD_RUNTIME": ""}).start()
     yield started
     started.kill()
+
+
+@pytest.mark.parametrize("pads", [[0] * 4, [1, 0, 1, 0]])
+def test_a_pool_is_judged_as_it_is_defined_when_its_opset_is_raised(oldest, pads):
+    g = Graph()
+    x = g.op("Relu", g.conv(g.input("x", ["N", 32, 7, 7]), 32, 64))
+    window = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": pads}
+    y = g.op("AveragePool", x, ceil_mode=1, count_include_pad=1, **window)
+    model = g.model({y: ["N", 64, "H", "W"]})
+    calibration = oldest.calibrate(model, samples(model, 8))
+    result = oldest.quantize(calibration, activations="float", weights="int6")
+    assert onnx.load_from_string(result.model).opset_import[0].version >= 19
+    assert result.report["check"]["sqnr_db"] > 28
+
+
+def test_padded_prompts_give_the_same_ranges_each_time(oldest):
+    found = [
+        oldest.ranges(oldest.calibrate(built_decoder(), prompts(length=48)), method="minmax")
+        for _ in range(3)
+    ]
+    assert found[0]["ranges"] == found[1]["ranges"] == found[2]["ranges"]
+
+
+def test_padding_that_fused_attention_cannot_skip_is_refused(oldest):
+    data = prompts()
+    data["attention_mask"][9] = [0] + [1] * 11
+    problem = oldest.failure(oldest.start_fit(oldest.calibrate(built_decoder()), data))
+    assert problem["code"] == "left_padding"
+    assert "'attention_mask' has padding before real tokens in batch 10" in problem["detail"]
 
 
 def test_the_log_the_fit_and_the_report_name_the_runtime(oldest):

@@ -1,5 +1,6 @@
-/* prepare UPLOAD FOLDER [OPSET]: runs the model task, prints its result, and writes the prepared
- * model, raised to OPSET, as FOLDER/prepared.onnx. The API never shows a prepared model itself. */
+/* prepare UPLOAD FOLDER [OPSET [FINGERPRINT]]: runs the model task, prints its result, and writes
+ * the prepared model, raised to OPSET, as FOLDER/prepared.onnx. With a fingerprint it is a repair.
+ */
 #include "engine/base/json.h"
 #include "engine/graph/opset.h"
 #include "engine/prepare/prepared.h"
@@ -22,7 +23,8 @@ int main(int argc, char **argv)
 {
     if (argc < 3)
         return 2;
-    json_auto_t *input = json_pack("{ss ss}", "kind", "model", "path", argv[1]);
+    json_auto_t *input = json_pack("{ss ss ss*}", "kind", "model", "path", argv[1], "fingerprint",
+                                   argc > 4 ? argv[4] : NULL);
     json_auto_t *result = json_object();
     cal_task task = {.input = input,
                      .result = result,

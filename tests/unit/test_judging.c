@@ -108,7 +108,8 @@ static json_t *mismatched_fit(const char *folder, float gain)
     cal_digest identity = cal_digest_bytes("model", 5);
     static const char data[] = "{\"x\": [[1, 2], [3, 4], [5, 6]]}";
     assert_int_equal(cal_model_save(original, model_path, NULL, NULL, &err), CAL_OK);
-    assert_int_equal(cal_prepare(CONTEXT(1, NULL), changed, &identity, &prepared, &err), CAL_OK);
+    assert_int_equal(cal_prepare(CONTEXT(1, NULL), changed, &identity, NULL, &prepared, &err),
+                     CAL_OK);
     assert_int_equal(cal_prepared_save(prepared, prepared_path, &err), CAL_OK);
     assert_int_equal(cal_file_write(data_path, data, strlen(data), &err), CAL_OK);
     return json_pack("{ss s{ss} ss ss sb}", "kind", "fit", "model", "path", model_path, "prepared",
@@ -148,7 +149,7 @@ static void a_prepared_file_reads_back_unless_damaged_or_newer(void **state)
     CAL_OWNED(cal_prepared) made = NULL;
     CAL_OWNED(cal_prepared) loaded = NULL;
     cal_digest identity = cal_digest_bytes("model", 5);
-    assert_int_equal(cal_prepare(CONTEXT(1, NULL), original, &identity, &made, &err), CAL_OK);
+    assert_int_equal(cal_prepare(CONTEXT(1, NULL), original, &identity, NULL, &made, &err), CAL_OK);
     assert_int_equal(cal_prepared_save(made, path, &err), CAL_OK);
     assert_int_equal(cal_prepared_load(path, &loaded, &err), CAL_OK);
     assert_string_equal(loaded->fingerprint.hex, made->fingerprint.hex);

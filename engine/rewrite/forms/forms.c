@@ -1,5 +1,7 @@
 #include "engine/rewrite/forms/forms.h"
 
+#include "engine/graph/quantizers.h"
+
 #define FORM_ADDRESS(constant, name) [CAL_FORM_##constant] = &cal_form_##name,
 static const cal_form_spec *const forms[] = {CAL_FORMS(FORM_ADDRESS)};
 
@@ -11,6 +13,8 @@ const cal_form_spec *cal_form_spec_of(cal_form form)
 bool cal_plan_promises_kernel(const cal_plan *plan, const cal_layer *layer)
 {
     const cal_form_spec *form = forms[cal_plan_choice(plan, layer)->form];
+    if (layer->trained)
+        return cal_dequantizer_of(layer->op->inputs[0]) && cal_dequantizer_of(layer->op->inputs[1]);
     return !layer->obstacle && form->promises_kernel && form->promises_kernel(plan, layer);
 }
 
