@@ -20,41 +20,62 @@ static cal_run_model *find_encoder(const cal_quantization *run)
     return NULL;
 }
 
-/* A name that `source` also takes is a state that it carries, and no link between the two. */
-static bool gives_input(const cal_run_model *source, const cal_run_model *model)
+static bool reads_text(const cal_run_model *model)
 {
-    const json_t *inputs = json_object_get(model->remote.document, "inputs");
-    for (size_t i = 0; i < json_array_size(inputs); i++) {
-        const char *name = cal_json_string_at(json_array_get(inputs, i), "name");
-        if (name && cal_run_model_has_port(source, "outputs", name) &&
-            !cal_run_model_has_port(source, "inputs", name))
-            return true;
-    }
-    return false;
+    return cal_run_model_has_port(model, "inputs", "input_ids");
 }
 
-/* One that is being fed, and so still lacks its `fit`, would close a circle. */
-static cal_run_model *find_source(const cal_quantization *run, const cal_run_model *model)
+/* How many of the model's inputs are named like one of the "inputs" or "outputs" of `other`. */
+static size_t count_shared(const cal_run_model *model, const cal_run_model *other, const char *list)
 {
-    CAL_EACH (other, run->models, run->count)
-        if (!cal_run_model_refusal(other) && (other->fit || !other->is_fed) &&
-            gives_input(other, model))
-            return other;
-    return NULL;
+    const json_t *inputs = json_object_get(model->remote.document, "inputs");
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(inputs); i++) {
+        const char *name = cal_json_string_at(json_array_get(inputs, i), "name");
+        /* An output that is named like an input of its own model is a state, and no link. */
+        bool is_state =
+            name && cal_equal(list, "outputs") && cal_run_model_has_port(other, "inputs", name);
+        count += name && !is_state && cal_run_model_has_port(other, list, name);
+    }
+    return count;
+}
+
+typedef struct {
+    cal_run_model *first, *partner; /* both NULL for a model that reads DATA itself */
+} sources;
+
+/* One that is being fed, and so still lacks its `fit`, would close a circle. */
+static bool can_serve(const cal_run_model *model)
+{
+    return !cal_run_model_refusal(model) && (model->fit || !model->is_fed);
+}
+
+static sources find_sources(const cal_quantization *run, const cal_run_model *model)
+{
+    sources linked = {0}, towers = {0};
+    CAL_EACH (other, run->models, run->count) {
+        if (!can_serve(other))
+            continue;
+        size_t own = count_shared(other, other, "inputs");
+        if (count_shared(model, other, "outputs"))
+            *(linked.first ? &linked.partner : &linked.first) = other;
+        else if (count_shared(model, other, "inputs") == own &&
+                 own < count_shared(model, model, "inputs"))
+            *(reads_text(other) ? &towers.first : &towers.partner) = other;
+    }
+    return linked.first || !towers.first || !towers.partner ? linked : towers;
 }
 
 /* Where some models read text and others do not, each is spared the options for the other kind. */
 static json_t *options_for(const cal_quantization *run, const cal_run_model *model)
 {
-    bool reads_text = cal_run_model_has_port(model, "inputs", "input_ids");
     json_t *options = json_copy(run->fit);
     CAL_EACH (other, run->models, run->count) {
-        if (is_decoder(other) ||
-            cal_run_model_has_port(other, "inputs", "input_ids") == reads_text ||
-            find_source(run, other))
+        if (is_decoder(other) || reads_text(other) == reads_text(model) ||
+            find_sources(run, other).first)
             continue;
-        const char *const *spared =
-            reads_text ? CAL_NAMES("preprocess", "sound") : CAL_NAMES("text", "columns", "csv");
+        const char *const *spared = reads_text(model) ? CAL_NAMES("preprocess", "sound")
+                                                      : CAL_NAMES("text", "columns", "csv");
         for (; *spared; spared++)
             json_object_del(options, *spared);
     }
@@ -71,19 +92,25 @@ static cal_status feed_from_files(cal_quantization *run, cal_run_model *model, c
     return CAL_OK;
 }
 
-/* `body` may hold a prompt. */
+/* The fields by which a generation names a model and its samples. The caller owns them. */
+static json_t *describe_source(const cal_run_model *source)
+{
+    json_t *options = json_copy(source->fit);
+    json_object_del(options, "batch_size");
+    json_object_del(options, "dataset");
+    return json_pack("{sO? sO? so}", "encoder", json_object_get(source->remote.document, "id"),
+                     "dataset", json_object_get(source->fit, "dataset"), "fit", options);
+}
+
+/* `body` may hold a prompt or a partner. */
 static cal_status generate(const cal_quantization *run, const cal_run_model *source,
                            cal_run_model *const *takers, size_t count, json_t *body, cal_error *err)
 {
-    json_t *ids = json_array(), *options = json_copy(source->fit);
+    json_t *ids = json_array();
     CAL_EACH (taker, takers, count)
         json_array_append(ids, json_object_get((*taker)->remote.document, "id"));
-    json_object_del(options, "batch_size");
-    json_object_del(options, "dataset");
-    json_object_update_new(
-        body, json_pack("{sO? so sO? so}", "encoder",
-                        json_object_get(source->remote.document, "id"), "decoders", ids, "dataset",
-                        json_object_get(source->fit, "dataset"), "fit", options));
+    json_object_set_new(body, "decoders", ids);
+    json_object_update_new(body, describe_source(source));
     json_auto_t *job = NULL;
     CAL_TRY(cal_remote_job_run(&run->connection, "/v1/generations", body, &job, err));
     const json_t *result = json_object_get(job, "result");
@@ -101,12 +128,16 @@ static cal_status feed(cal_quantization *run, cal_run_model *model, cal_error *e
     if (model->is_fed || cal_run_model_refusal(model))
         return CAL_OK;
     model->is_fed = true;
-    cal_run_model *source = find_source(run, model);
-    if (!source)
+    sources from = find_sources(run, model);
+    if (!from.first)
         return cal_run_model_blame(model, feed_from_files(run, model, err), err);
-    CAL_TRY(feed(run, source, err));
     json_auto_t *body = json_object();
-    return cal_run_model_blame(model, generate(run, source, &model, 1, body, err), err);
+    CAL_TRY(feed(run, from.first, err));
+    if (from.partner) {
+        CAL_TRY(feed(run, from.partner, err));
+        json_object_set_new(body, "partner", describe_source(from.partner));
+    }
+    return cal_run_model_blame(model, generate(run, from.first, &model, 1, body, err), err);
 }
 
 static cal_status feed_decoders(cal_quantization *run, cal_error *err)

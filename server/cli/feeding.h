@@ -2,6 +2,8 @@
  *
  * - The decoders of an encoder get what the float models generate from the encoder's data.
  * - A model that takes another's output, such as `inputs_embeds`, gets that model's outputs.
+ * - One that takes all the inputs of a model for text and of another model, as CLIP's whole model
+ *   does, gets their samples in pairs.
  * - Any other gets the files of DATA that are of its kind. */
 #pragma once
 

@@ -95,8 +95,7 @@ cal_status cal_fail_without_onnx(const char *folder, const char *repository, cal
 {
     json_auto_t *config = NULL;
     const char *name = repository ? repository : folder;
-    CAL_TRY(cal_model_settings_read(folder, "config.json", &config, err));
-    if (!config)
+    if (cal_model_settings_read(folder, "config.json", &config, err) == CAL_OK && !config)
         return cal_fail(err, CAL_INVALID, "invalid_model", "'%s' holds no .onnx file%s", name,
                         repository ? ", and no config.json to export one from"
                                    : "; MODEL comes before DATA");

@@ -298,27 +298,26 @@ def reader_of_embeddings():
     return g.model({"logits": ["N", "tokens", VOCABULARY]})
 
 
-def test_each_model_gets_its_kind_of_data_or_the_outputs_before_it(tmp_path):
-    words = {f"w{index}": index for index in range(VOCABULARY)}
-    tokenizer = {
-        "pre_tokenizer": {"type": "Whitespace"},
-        "model": {"type": "WordLevel", "vocab": words, "unk_token": "w0"},
-    }
-    tokens = np.random.default_rng(0).integers(0, VOCABULARY, (12, 9))
-    models = {
-        "decoder.onnx": reader_of_embeddings(),
-        "embed_tokens.onnx": table_of_tokens(),
-    }
-    write(tmp_path / "m", models | {"tokenizer.json": tokenizer})
-    lines = "\n".join(" ".join(f"w{token}" for token in row) for row in tokens)
-    write(tmp_path, {"data/captions.txt": lines})
+WORDS = {f"w{index}": index for index in range(VOCABULARY)}
+TOKENIZER = {
+    "pre_tokenizer": {"type": "Whitespace"},
+    "model": {"type": "WordLevel", "vocab": WORDS, "unk_token": "w0"},
+}
+TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, (12, 9))
+LINES = "\n".join(" ".join(f"w{token}" for token in row) for row in TOKENS)
+
+
+def test_a_model_gets_the_outputs_of_the_one_before_it(tmp_path):
+    models = {"decoder.onnx": reader_of_embeddings(), "embed_tokens.onnx": table_of_tokens()}
+    write(tmp_path / "m", models | {"tokenizer.json": TOKENIZER})
+    write(tmp_path, {"data/captions.txt": LINES})
     flags = ("--report", "report.json", *QUICK)
     done = quantize("m", "data", "-o", "out", *flags, cwd=tmp_path)
     assert "passed over" not in done.stderr
     reports = json.loads((tmp_path / "report.json").read_text())
     assert [reports[name]["samples"] for name in models] == [12, 12]
 
-    fed = run(table_of_tokens(), {"input_ids": tokens}) | {"attention_mask": np.ones_like(tokens)}
+    fed = run(table_of_tokens(), {"input_ids": TOKENS}) | {"attention_mask": np.ones_like(TOKENS)}
     expected = run(reader_of_embeddings(), fed)["logits"]
     assert sqnr_db(expected, run(tmp_path / "out/decoder.onnx", fed)["logits"]) > 25
 

@@ -49,7 +49,8 @@ def assert_is_the_model(path):
 
 def test_the_command_names_the_data_after_the_output(url, tmp_path):
     onnx.save(MODEL, tmp_path / "model.onnx")
-    done = run_calibd("quantize", "model.onnx", "-o", "out.onnx", "--url", url, cwd=tmp_path)
+    flags = ("--url", url, "--recipe", '{"activations": "float"}')
+    done = run_calibd("quantize", "model.onnx", "-o", "out.onnx", *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     (tmp_path / "model.onnx.data").unlink()
     assert {path.name for path in tmp_path.iterdir()} == {"model.onnx", "out.onnx", "out.onnx.data"}

@@ -108,6 +108,8 @@ def test_only_a_folders_samples_are_sent(start_daemon, tmp_path):
     with pytest.warns(calibd.CalibdWarning, match="passed over 4 file"):
         result = calibd.quantize(MODEL, tmp_path, client=client)
     assert result.summary["samples"] == calibd.evaluate(result, tmp_path)["samples"] == 40
+    chosen = calibd.quantize(MODEL, tmp_path, client=client, files=["*.csv"])
+    assert chosen.summary["samples"] == 40
     stored = [path for path in daemon.data_dir.rglob("*") if path.is_file()]
     assert not [path for path in stored if b"a private note" in path.read_bytes()]
 

@@ -99,7 +99,9 @@ class Client:
         model_id = fields.get("model") or self.request("GET", f"/v1/jobs/{candidate.job}")["model"]
         patterns = (fields.get("fit") or {}).get("files") or ()
         inputs = self._inputs_of(fields.get("reference", model_id))
-        fields["dataset"] = self._upload_dataset(data, FileChoice(inputs, patterns))
+        fields["dataset"] = self._upload_dataset(
+            data, FileChoice(inputs, patterns, self._transport.is_private)
+        )
         job = self.wait(self.request("POST", "/v1/evaluations", fields))
         result = Evaluation.of(self._transport, job)
         relay_warnings(result)
@@ -177,7 +179,9 @@ class Calibration:
             raise ValueError(f"num_samples must be at least 1, not {num_samples}")
         inputs = self._client._inputs_of(self.model_id)
         binder = Binder.of(inputs, options)
-        choice = FileChoice(inputs, options.get("files") or (), in_order=True)
+        choice = FileChoice(
+            inputs, options.get("files") or (), self._transport.is_private, in_order=True
+        )
         self._files += (path.absolute() for path in files_of(data))
         verbatim = options.get("layout") == "feeds"
         options |= {"preprocess": preprocess}
@@ -264,7 +268,9 @@ def _default_client() -> Client:
         )
         raise CalibdError("unreachable", detail)
     daemon = PrivateDaemon.shared(program)
-    return Client(daemon.url, token=daemon.token)
+    client = Client(daemon.url, token=daemon.token)
+    client._transport.is_private = True
+    return client
 
 
 def _example_from(module: Any, data: Any, transform: Any) -> Any:

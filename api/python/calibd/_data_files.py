@@ -60,18 +60,20 @@ def is_path_list(data: object) -> bool:
 
 def _matches(name: str, pattern: str) -> bool:
     """As the fit option `files` does: a folder, a file or a shell pattern, at any depth."""
-    return fnmatchcase(f"/{name}/", f"*/{pattern.removeprefix('./').strip('/')}/*")
+    depth = "" if pattern.startswith("/") else "*"
+    return fnmatchcase(f"/{name}/", f"{depth}/{pattern.removeprefix('./').strip('/')}/*")
 
 
 @dataclass(frozen=True)
 class FileChoice:
     inputs: Sequence[Json] = ()  # the model's; without them, files of every kind are sent
     patterns: Sequence[str] = ()  # the fit option `files`
+    stays_here: bool = False  # for a private daemon, which may as well choose for itself
     in_order: bool = False  # a list's order counts for more than the names of its folders
 
     def _groups(self, names: Sequence[str]) -> list[set[str]]:
         """The kinds that may hold the samples. The first group that has any files is sent."""
-        if not self.inputs or self.patterns:
+        if not self.inputs or any(not pattern.startswith("!") for pattern in self.patterns):
             return [set(KINDS)]
         if all(str(port["dtype"]).startswith("int") for port in self.inputs):
             ports = [port["name"] for port in self.inputs]
@@ -86,12 +88,16 @@ class FileChoice:
 
     def _of_folder(self, folder: Path) -> dict[str, Path]:
         files = {str(path.relative_to(folder)): path for path in visible_files(folder)}
+        if self.stays_here:
+            return files
         kinds = {name: _kind(path) for name, path in files.items() if path.name not in COMPANIONS}
         wanted = [pattern for pattern in self.patterns if not pattern.startswith("!")] or ["*"]
+        unwanted = [pattern[1:] for pattern in self.patterns if pattern.startswith("!")]
         named = [  # a pattern may also name files inside an archive
             name
             for name, kind in kinds.items()
-            if kind == "archive" or any(_matches(name, pattern) for pattern in wanted)
+            if (kind == "archive" or any(_matches(name, pattern) for pattern in wanted))
+            and not any(_matches(name, pattern) for pattern in unwanted)
         ]
         choices = [[n for n in named if kinds[n] in group] for group in self._groups(named)]
         # The daemon tells images and arrays by their bytes, so those need no suffix.

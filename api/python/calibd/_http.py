@@ -39,6 +39,7 @@ class Transport:
 
     def __init__(self, url: str, token: str | None, ca_file: str | None, progress: bool) -> None:
         self.url = url
+        self.is_private = False
         self._address = urlsplit(url)
         if self._address.scheme not in ("http", "https") or not self._address.hostname:
             raise ValueError(f"{url!r} is not an address such as http://127.0.0.1:8417")
