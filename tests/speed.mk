@@ -16,3 +16,7 @@ HIDE_AVX512 := $(BUILD)/tests/shims/hide_avx512.so
 bench-prices: $(HIDE_AVX512) $(VENV_READY)
 	$(PYTHON) tests/bench/prices.py
 	LD_PRELOAD=$(abspath $(HIDE_AVX512)) $(PYTHON) tests/bench/prices.py
+
+.PHONY: bench-interfaces
+bench-interfaces: all $(VENV_READY)
+	@CALIBD_BINARY=$(abspath $(BUILD)/calibd) $(PYTHON) tests/bench/interfaces.py $(BENCH_ARGS)
