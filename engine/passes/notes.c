@@ -52,6 +52,15 @@ static bool drop_notes(void *self, ProtobufCMessage *message)
     return true;
 }
 
+static cal_status drop_all_notes(cal_editor *self, cal_error *err)
+{
+    (void)err;
+    cal_message_walk(self->model->proto->graph, drop_notes, self);
+    return CAL_OK;
+}
+
+const cal_pass cal_pass_notes = {.run = drop_all_notes, .only_sheds = true};
+
 /* A runtime may not know what an operator of another domain gives. */
 static void drop_declarations(cal_editor *self, cal_graph *graph)
 {
@@ -65,15 +74,15 @@ static void drop_declarations(cal_editor *self, cal_graph *graph)
     graph->n_value_info = kept;
 }
 
-static cal_status run(cal_editor *self, cal_error *err)
+static cal_status drop_all_declarations(cal_editor *self, cal_error *err)
 {
     (void)err;
     size_t count = 0;
     CAL_AUTO cal_graph **graphs = cal_model_graphs(self->model, &count);
     CAL_EACH (graph, graphs, count)
         drop_declarations(self, *graph);
-    cal_message_walk(self->model->proto->graph, drop_notes, self);
     return CAL_OK;
 }
 
-const cal_pass cal_pass_notes = {.run = run, .only_sheds = true};
+/* The runtime's own inference has faults that a declaration can hide, so this result is run. */
+const cal_pass cal_pass_declarations = {.run = drop_all_declarations};

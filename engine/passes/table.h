@@ -11,6 +11,7 @@
     ROW(clamps) \
     ROW(shared_sizes) \
     ROW(time_convolutions) \
+    ROW(cubic_resizes) \
     ROW(usual_shapes) \
     ROW(unread_rows) \
     ROW(skip_padding) \
@@ -19,6 +20,7 @@
 #define CAL_FINISHING_PASS_TABLE(ROW) \
     ROW(packed_constants) \
     ROW(equal_constants) \
+    ROW(declarations) \
     ROW(notes) \
     ROW(long_names) \
     /* the end */

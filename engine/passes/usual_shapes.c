@@ -13,6 +13,7 @@ enum { MOST_KEY_VALUES = 16, LEAST_RESULT_VALUES = 16384 };
  * which are short lists of sizes. */
 typedef struct {
     const cal_value *result;
+    const bool *is_key; /* by value */
     const cal_op **ops; /* each after those that it reads */
     size_t op_count;
     const cal_value **keys;
@@ -28,11 +29,27 @@ static void cone_clear(cone *self)
     cal_map_clear(&self->seen);
 }
 
-static bool is_key(const cal_value *value)
+/* By value. What follows from the shape of a table inside a cone is no key, since the table would
+ * have to be made outside the If as well. The caller frees the array. */
+static bool *find_keys(const cal_index *index, const bool *from_data)
 {
-    bool is_short = value->shape.rank == 0 || (value->shape.rank == 1 && value->shape.dims[0] > 0 &&
-                                               value->shape.dims[0] <= MOST_KEY_VALUES);
-    return value->dtype == CAL_I64 && (is_short || cal_role_of(value->producer) == CAL_ROLE_SHAPE);
+    bool *is_key = cal_alloc(index->value_count, sizeof *is_key);
+    CAL_AUTO bool *needs_table = cal_alloc(index->value_count, sizeof *needs_table);
+    CAL_EACH (op, index->ops, index->op_count)
+        CAL_EACH (output, op->outputs, op->node->n_output) {
+            const cal_value *value = *output;
+            if (!value || from_data[value->id])
+                continue;
+            const cal_shape *shape = &value->shape;
+            needs_table[value->id] = shape->rank > 1;
+            CAL_EACH (input, op->inputs, op->node->n_input)
+                needs_table[value->id] |= *input && needs_table[(*input)->id];
+            bool is_short = shape->rank == 0 || (shape->rank == 1 && shape->dims[0] > 0 &&
+                                                 shape->dims[0] <= MOST_KEY_VALUES);
+            is_key[value->id] = value->dtype == CAL_I64 && !needs_table[value->id] &&
+                                (is_short || cal_role_of(op) == CAL_ROLE_SHAPE);
+        }
+    return is_key;
 }
 
 /* Anything else only moves or adds values, which takes about as long as leaving an If. */
@@ -48,7 +65,7 @@ static void gather(cone *self, const cal_value *value, bool is_own)
     if (!value || value->constant || cal_map_has(&self->seen, value->name))
         return;
     cal_map_put(&self->seen, value->name, NULL);
-    if (is_key(value)) {
+    if (self->is_key[value->id]) {
         CAL_PUSH(self->keys, self->key_count, value);
         return;
     }
@@ -205,10 +222,11 @@ static cal_status run(cal_editor *self, cal_error *err)
     CAL_EACH (value, index->values, index->value_count)
         from_data[value->id] = value->is_input;
     cal_trace_data(index, from_data);
+    CAL_AUTO bool *is_key = find_keys(index, from_data);
     CAL_AUTO cone *cones = NULL;
     size_t count = 0;
     CAL_EACH (value, index->values, index->value_count) {
-        cone found = {.result = value};
+        cone found = {.result = value, .is_key = is_key};
         if (is_result(self, from_data, value))
             gather(&found, value, true);
         if (found.key_count && found.own_costs && !found.shared_costs)

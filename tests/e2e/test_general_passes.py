@@ -12,11 +12,16 @@ from test_evaluations import assert_layers_add_up
 
 
 def resized_positions():
+    """As a vision transformer has it, with channels last and sizes that pass through the table."""
     g = Graph()
     x = g.conv(g.input("x", ["N", 3, "H", "W"]), 3, 64, kernel=1)
-    sizes = g.op("Concat", [1, 64], g.op("Slice", g.op("Shape", x), [2], [4]), axis=0)
-    positions = g.op("Resize", g.weight(1, 64, 24, 24), "", "", sizes, mode="cubic")
-    return g.model({g.op("Add", x, positions): ["N", 64, "H", "W"]})
+    channels, area = (g.op("Slice", g.op("Shape", x), [a], [b]) for a, b in ((1, 2), (2, 4)))
+    table = g.op("Reshape", g.weight(1, 576, 64), g.op("Concat", [1, 24, 24], channels, axis=0))
+    table = g.op("Transpose", table, perm=[0, 3, 1, 2])
+    sizes = g.op("Concat", g.op("Slice", g.op("Shape", table), [0], [2]), area, axis=0)
+    parts = x, g.op("Resize", table, "", "", sizes, mode="cubic")
+    y = g.op("Add", *(g.op("Transpose", part, perm=[0, 2, 3, 1]) for part in parts))
+    return g.model({y: ["N", "H", "W", 64]})
 
 
 def running_types(content, folder):
@@ -31,9 +36,11 @@ def running_types(content, folder):
 
 def test_what_depends_on_shapes_is_folded_for_the_usual_ones(daemon, tmp_path):
     model = resized_positions()
-    result = Case(daemon, model, samples(model, 4, free=16)).quantize(**EXACT)
+    case = Case(daemon, model, samples(model, 4, free=16))
+    assert "If" in case.quantize(size={"max_ratio": 0.3}).types
+    result = case.quantize(**EXACT)
     running = running_types(result.bytes, tmp_path)
-    assert running["else_branch"] == ["Resize"]
+    assert "Resize" in running["else_branch"]
     assert "Resize" not in running["then_branch"] + running[""]
     assert len(result.bytes) < 0.55 * model.ByteSize()
     for count, size in (1, 16), (3, 16), (2, 9):
