@@ -70,6 +70,11 @@ static int place(int64_t axis, int count)
     return axis < -count || axis >= count ? -1 : (int)(axis < 0 ? axis + count : axis);
 }
 
+static int64_t within(int64_t index, int64_t length)
+{
+    return index < 0 ? CAL_MAX(index + length, 0) : CAL_MIN(index, length);
+}
+
 /* As bits, from the attribute or else the second input. 0 when they are not known. */
 static unsigned axes_of(const solver *self, int rank)
 {
@@ -84,6 +89,20 @@ static unsigned axes_of(const solver *self, int rank)
         bits |= 1U << axis;
     }
     return bits;
+}
+
+/* A length that the value's declaration has as a number stays one. */
+static void settle(solver *self, const cal_value *value, cal_size_facts found)
+{
+    if (!value || found.shape.count < 0)
+        return;
+    const cal_sizes *declared = &self->facts[value->id].shape;
+    for (int i = 0; declared->count == found.shape.count && i < declared->count; i++)
+        if (found.shape.items[i].symbol && !declared->items[i].symbol)
+            found.shape.items[i] = declared->items[i];
+    if (found.shape.count > 1)
+        found.values = unknown;
+    self->facts[value->id] = found;
 }
 
 static cal_sizes broadcast(solver *self, cal_sizes a, cal_sizes b)
@@ -119,7 +138,8 @@ static bool compute(solver *self, const char *type, cal_size a, cal_size b, cal_
         return !__builtin_add_overflow(a.factor, b.factor, &out->factor);
     if (!positive || !cal_is_one_of(type, CAL_NAMES("Add", "Mul", "Div")))
         return false;
-    *out = numbers ? number(a.factor / b.factor) : made(self, type, a, b);
+    bool swaps = !cal_equal(type, "Div") && a.symbol > b.symbol;
+    *out = numbers ? number(a.factor / b.factor) : made(self, type, swaps ? b : a, swaps ? a : b);
     return true;
 }
 
@@ -156,9 +176,13 @@ static void infer_same_shape(solver *self, cal_size_facts *out)
 
 static void infer_shape(solver *self, cal_size_facts *out)
 {
-    if (self->op->node->n_attribute || input(self, 0)->shape.count < 0)
+    const cal_sizes *shape = &input(self, 0)->shape;
+    if (shape->count < 0)
         return;
-    out->values = input(self, 0)->shape;
+    int64_t end = within(cal_attr_int(self->op->node, "end", shape->count), shape->count);
+    out->values.count = 0;
+    for (int64_t i = within(cal_attr_int(self->op->node, "start", 0), shape->count); i < end; i++)
+        out->values.items[out->values.count++] = shape->items[i];
     out->shape = (cal_sizes){1, {number(out->values.count)}};
 }
 
@@ -195,6 +219,34 @@ static void infer_unsqueeze(solver *self, cal_size_facts *out)
     for (int i = 0, from = 0; i < rank; i++)
         out->shape.items[i] = axes >> i & 1 ? number(1) : data->shape.items[from++];
     out->values = rank == 1 ? data->values : unknown;
+}
+
+static void infer_squeeze(solver *self, cal_size_facts *out)
+{
+    const cal_size_facts *data = input(self, 0);
+    unsigned axes = axes_of(self, data->shape.count);
+    if (!axes && data->values.count != 1)
+        return;
+    out->shape.count = 0;
+    for (int i = 0; axes && i < data->shape.count; i++)
+        if (!(axes >> i & 1))
+            out->shape.items[out->shape.count++] = data->shape.items[i];
+    out->values = data->values;
+}
+
+/* The length of each part is left to its declaration, unless the sizes are given. */
+static void infer_split(solver *self, cal_size_facts *out)
+{
+    const cal_op *op = self->op;
+    const cal_sizes *lengths = &input(self, 1)->values;
+    cal_sizes shape = input(self, 0)->shape;
+    int axis = place(cal_attr_int(op->node, "axis", 0), shape.count);
+    for (size_t slot = op->node->n_output; axis >= 0 && slot-- > 0;) {
+        shape.items[axis] = (int)slot < lengths->count ? lengths->items[slot] : fresh(self);
+        out->shape = shape;
+        if (slot)
+            settle(self, op->outputs[slot], *out);
+    }
 }
 
 static void infer_concat(solver *self, cal_size_facts *out)
@@ -277,11 +329,11 @@ static void infer_transpose(solver *self, cal_size_facts *out)
 {
     const Onnx__AttributeProto *order = cal_attr(self->op->node, "perm");
     const cal_sizes *shape = &input(self, 0)->shape;
-    if (!order || (int)order->n_ints != shape->count)
+    if (order && (int)order->n_ints != shape->count)
         return;
     out->shape.count = shape->count;
     for (int i = 0; i < shape->count; i++) {
-        int from = place(order->ints[i], shape->count);
+        int from = order ? place(order->ints[i], shape->count) : shape->count - 1 - i;
         out->shape.items[i] = from < 0 ? fresh(self) : shape->items[from];
     }
 }
@@ -295,6 +347,22 @@ static void infer_matmul(solver *self, cal_size_facts *out)
     out->shape = broadcast(self, left, right);
 }
 
+static void infer_gemm(solver *self, cal_size_facts *out)
+{
+    const cal_sizes *left = &input(self, 0)->shape, *right = &input(self, 1)->shape;
+    if (left->count == 2 && right->count == 2)
+        out->shape = (cal_sizes){2,
+                                 {left->items[cal_attr_int(self->op->node, "transA", 0) != 0],
+                                  right->items[cal_attr_int(self->op->node, "transB", 0) == 0]}};
+}
+
+static void infer_packed_product(solver *self, cal_size_facts *out)
+{
+    out->shape = input(self, 0)->shape;
+    if (out->shape.count > 0)
+        out->shape.items[out->shape.count - 1] = number(cal_attr_int(self->op->node, "N", 0));
+}
+
 static void infer_reduce(solver *self, cal_size_facts *out)
 {
     unsigned axes = axes_of(self, input(self, 0)->shape.count);
@@ -306,19 +374,15 @@ static void infer_reduce(solver *self, cal_size_facts *out)
             out->shape.items[i] = number(1);
 }
 
-static int64_t within(int64_t index, int64_t length)
-{
-    return index < 0 ? CAL_MAX(index + length, 0) : CAL_MIN(index, length);
-}
-
 /* Of one axis, in steps of one. */
 static void infer_slice(solver *self, cal_size_facts *out)
 {
     const cal_size_facts *data = input(self, 0);
     const cal_sizes *starts = &input(self, 1)->values, *ends = &input(self, 2)->values;
     const cal_sizes *axes = &input(self, 3)->values, *steps = &input(self, 4)->values;
-    int axis =
-        axes->count == 1 && is_numbers(axes) ? place(axes->items[0].factor, data->shape.count) : -1;
+    int axis = cal_op_input(self->op, 3) ? -1 : place(0, data->shape.count);
+    if (axes->count == 1 && is_numbers(axes))
+        axis = place(axes->items[0].factor, data->shape.count);
     if (axis < 0 || starts->count != 1 || ends->count != 1 ||
         (cal_op_input(self->op, 4) && !(steps->count == 1 && same(steps->items[0], number(1)))))
         return;
@@ -341,22 +405,27 @@ static const struct {
     const char *const *types;
     void (*infer)(solver *self, cal_size_facts *out);
 } rules[] = {
-    {CAL_NAMES("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Equal", "Where", "And", "Or"),
+    {CAL_NAMES("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Equal", "Where", "And", "Or",
+               "Sum", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
      infer_elementwise},
     {CAL_NAMES("Cast", "Identity", "Neg", "Not", "Sqrt", "Reciprocal", "Erf", "Tanh", "Sigmoid",
                "Relu", "Gelu", "Sin", "Cos", "IsNaN", "Softmax", "LayerNormalization",
-               "RMSNormalization"),
+               "RMSNormalization", "RotaryEmbedding", "QuantizeLinear", "DynamicQuantizeLinear",
+               "DequantizeLinear"),
      infer_same_shape},
     {CAL_NAMES("Shape"), infer_shape},
     {CAL_NAMES("Gather"), infer_gather},
     {CAL_NAMES("Unsqueeze"), infer_unsqueeze},
+    {CAL_NAMES("Squeeze"), infer_squeeze},
+    {CAL_NAMES("Split"), infer_split},
+    {CAL_NAMES("Gemm"), infer_gemm},
     {CAL_NAMES("Concat"), infer_concat},
     {CAL_NAMES("Reshape"), infer_reshape},
     {CAL_NAMES("Expand"), infer_expand},
     {CAL_NAMES("ConstantOfShape"), infer_filled},
     {CAL_NAMES("Transpose"), infer_transpose},
     {CAL_NAMES("MatMul"), infer_matmul},
-    {CAL_NAMES("ReduceMean", "ReduceSum"), infer_reduce},
+    {CAL_NAMES("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"), infer_reduce},
     {CAL_NAMES("Slice"), infer_slice},
 };
 
@@ -413,10 +482,9 @@ cal_size_facts *cal_sizes_infer(const cal_model *model, const cal_index *index)
         CAL_EACH (rule, rules, CAL_COUNT(rules))
             if (cal_node_is_any(op->node, rule->types))
                 rule->infer(&self, &found);
-        if (found.shape.count > 1)
-            found.values = unknown;
-        if (found.shape.count >= 0 && op->outputs[0])
-            self.facts[op->outputs[0]->id] = found;
+        if (cal_equal(op->node->op_type, "MatMulNBits"))
+            infer_packed_product(&self, &found);
+        settle(&self, op->outputs[0], found);
     }
     cal_map_clear(&self.symbols);
     return self.facts;

@@ -2,7 +2,7 @@
  * from another tensor. Beside integer kernels on one token, those small nodes take much of the
  * time. So the readers of each int64 tensor get a constant, or an earlier tensor, that always holds
  * the same sizes. */
-#include "engine/passes/pass.h"
+#include "engine/passes/refusals.h"
 
 #include <inttypes.h>
 
@@ -52,3 +52,6 @@ static const char *refusal(const cal_pass_job *job)
 }
 
 const cal_pass cal_pass_shared_sizes = {.refusal = refusal, .run = run};
+
+/* The passes that follow find their formulas only once nothing asks for the shapes inside them. */
+const cal_pass cal_pass_finished_sizes = {.refusal = cal_unless_attending, .run = run};

@@ -18,6 +18,17 @@
     /* the end */
 
 #define CAL_FINISHING_PASS_TABLE(ROW) \
+    ROW(finished_sizes) \
+    ROW(numbers) \
+    ROW(swapped_axes) \
+    ROW(duplicates) \
+    ROW(rms_norm) \
+    ROW(rotary) \
+    ROW(partial_rotary) \
+    ROW(attention) \
+    ROW(softmax_guard) \
+    ROW(gains) \
+    ROW(merged_products) \
     ROW(packed_constants) \
     ROW(equal_constants) \
     ROW(declarations) \

@@ -59,6 +59,21 @@ bool cal_decoder_is_logits(const cal_tensors *inputs, const cal_tensor *output)
            cal_dtype_is_float(output->dtype) && output->shape.rank == 3;
 }
 
+bool cal_model_is_decoder(const cal_model *model)
+{
+    size_t input_count = 0, output_count = 0;
+    CAL_AUTO cal_port *inputs = cal_model_inputs(model, &input_count);
+    CAL_AUTO cal_port *outputs = cal_model_outputs(model, &output_count);
+    CAL_AUTO cal_tensor *declared = cal_alloc(input_count + 1, sizeof *declared);
+    for (size_t i = 0; i < input_count; i++)
+        declared[i] = (cal_tensor){inputs[i].name, inputs[i].dtype, inputs[i].shape, NULL};
+    CAL_EACH (port, outputs, output_count)
+        if (cal_decoder_is_logits(&(cal_tensors){declared, input_count},
+                                  &(cal_tensor){port->name, port->dtype, port->shape, NULL}))
+            return true;
+    return false;
+}
+
 static bool is_position(const cal_tensor *input)
 {
     return input->shape.rank > 0 && cal_shape_count(&input->shape) &&

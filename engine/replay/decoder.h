@@ -2,7 +2,7 @@
  * inputs and outputs. */
 #pragma once
 
-#include "engine/base/tensor.h"
+#include "engine/graph/model.h"
 
 /* The token numbers that a decoder reads, [samples, tokens], or NULL. */
 const cal_tensor *cal_decoder_tokens(const cal_tensors *inputs);
@@ -12,6 +12,9 @@ const cal_tensor *cal_decoder_mask(const cal_tensors *inputs);
 
 /* Whether this output of a run holds a decoder's next-token logits. */
 bool cal_decoder_is_logits(const cal_tensors *inputs, const cal_tensor *output);
+
+/* Whether the model has such an output. It may have an encoder. */
+bool cal_model_is_decoder(const cal_model *model);
 
 /* Whether the decoder takes a key-value cache. */
 bool cal_decoder_has_cache(const cal_tensors *inputs);

@@ -1,0 +1,13 @@
+/* The jobs that finishing passes are for. Each of these refuses all that the one before it does,
+ * and the first all that cal_unless_simplifying() does. */
+#pragma once
+
+#include "engine/passes/pass.h"
+
+const char *cal_unless_for_cpu(const cal_pass_job *job);
+const char *cal_unless_attending(const cal_pass_job *job);
+/* Only a decoder gains enough to be worth an opset that older runtimes do not load. */
+const char *cal_unless_cpu_decoder(const cal_pass_job *job);
+
+/* The first opset with Attention, RotaryEmbedding and RMSNormalization. */
+enum { CAL_TRANSFORMER_OPSET = 23 };
