@@ -205,3 +205,18 @@ cal_model *cal_graft(const cal_graft_pair *pair, const cal_model *floating, cons
     cal_model_tidy(model);
     return model;
 }
+
+cal_model *cal_graft_result(const cal_graft_pair *pair, const cal_model *floating,
+                            const cal_value *result)
+{
+    cal_model *model = cal_model_clone(floating);
+    CAL_OWNED(cal_index) index = cal_index_create(model);
+    const cal_op *replaced = cal_index_find(index, result->name)->producer;
+    CAL_SCOPED(graft) self = {pair, NULL, NULL, model, replaced->graph, {0}};
+    copy_node(&self, result->producer, replaced->node->input[0]);
+    replaced->node->output[0] = cal_model_fresh_name(model, "replaced");
+    cal_graph_add_node(model, self.graph, "Identity",
+                       CAL_NAMES(cal_map_get(&self.copies, result->name)), result->name);
+    cal_model_tidy(model);
+    return model;
+}

@@ -6,9 +6,12 @@
 #include "engine/graph/opset.h"
 #include "engine/plan/network.h"
 
+#include <string.h>
+
 typedef struct {
-    const cal_op *layer;  /* in the candidate */
-    const cal_node *twin; /* in the reference */
+    const cal_op *layer;     /* in the candidate */
+    const cal_value *result; /* there too, if the layer was merged with others */
+    const cal_node *twin;    /* in the reference */
     double noise;
     json_t *entry;
 } finding;
@@ -73,8 +76,14 @@ static void borrowed_clear(borrowed *self)
 /* Even its basic optimisations make the runtime quantize what stands beside a graft. */
 static const cal_optimization as_grafted = CAL_OPTIMIZE_NONE;
 
+static cal_model *graft(const study *self, const cal_model *floating, const finding *found)
+{
+    return found->result ? cal_graft_result(&self->pair, floating, found->result)
+                         : cal_graft(&self->pair, floating, found->layer);
+}
+
 /* In a model with many heads, a layer of one head is tried without the others. */
-static cal_status score_reached(const study *self, const cal_map *reached, const cal_op *layer,
+static cal_status score_reached(const study *self, const cal_map *reached, const finding *found,
                                 cal_verdict *out, cal_error *err)
 {
     const cal_sensitivity_request *request = self->request;
@@ -84,7 +93,7 @@ static cal_status score_reached(const study *self, const cal_map *reached, const
         own.samples.batches[own.samples.count - 1].outputs = (cal_tensors){0};
     }
     CAL_OWNED(cal_model) part = clone_with_outputs(self->reference, reached);
-    CAL_OWNED(cal_model) grafted = cal_graft(&self->pair, part, layer);
+    CAL_OWNED(cal_model) grafted = graft(self, part, found);
     CAL_OWNED(cal_judge) judge = NULL;
     CAL_TRY(cal_judge_create(request->context, part, &own.samples, request->metric, &judge, err));
     return cal_judge_score(judge, grafted, as_grafted, 0, out, err);
@@ -97,9 +106,9 @@ static cal_status try_layer(const study *self, finding *found, cal_error *err)
     CAL_SCOPED(cal_map) reached = list_reached(self, twin);
     CAL_SCOPED(cal_verdict) verdict = {0};
     if (4 * reached.count < graph->n_output && !self->needs_all_outputs) {
-        CAL_TRY(score_reached(self, &reached, found->layer, &verdict, err));
+        CAL_TRY(score_reached(self, &reached, found, &verdict, err));
     } else {
-        CAL_OWNED(cal_model) grafted = cal_graft(&self->pair, self->reference, found->layer);
+        CAL_OWNED(cal_model) grafted = graft(self, self->reference, found);
         CAL_TRY(cal_judge_score(self->judge, grafted, as_grafted, 0, &verdict, err));
     }
     found->noise = verdict.noise;
@@ -111,13 +120,37 @@ static cal_status try_layer(const study *self, finding *found, cal_error *err)
     return CAL_OK;
 }
 
+/* The layer's result in the candidate, if a node that the reference lacks makes it. */
+static const cal_value *merged_result(const cal_graft_pair *pair, const cal_layer *layer)
+{
+    const cal_value *result = cal_index_find(pair->quantized, layer->op->outputs[0]->name);
+    if (!result)
+        result = cal_index_find(pair->quantized, layer->result->name);
+    const cal_op *maker = result ? result->producer : NULL;
+    return maker && !(maker->node->name && cal_map_has(&pair->operators, maker->node->name)) &&
+                   cal_graft_is_quantized(pair, maker)
+               ? result
+               : NULL;
+}
+
 static finding *pair_layers(const cal_network *reference, const cal_graft_pair *pair, size_t *count)
 {
     finding *findings = NULL;
+    CAL_SCOPED(cal_map) paired = {0};
     CAL_EACH (op, pair->quantized->ops, pair->quantized->op_count) {
         const cal_op *twin = op->node->name ? cal_map_get(&pair->operators, op->node->name) : NULL;
+        if (twin)
+            cal_map_put(&paired, twin->node->name, NULL);
         if (twin && reference->layer_of[twin->id] && cal_graft_is_quantized(pair, op))
             CAL_PUSH(findings, *count, (finding){.layer = op, .twin = twin->node});
+    }
+    CAL_EACH (layer, reference->layers, reference->layer_count) {
+        const cal_node *twin = layer->op->node;
+        bool merges =
+            layer->weight && cal_node_is(twin, "MatMul") && !cal_map_has(&paired, twin->name);
+        const cal_value *result = merges ? merged_result(pair, layer) : NULL;
+        if (result)
+            CAL_PUSH(findings, *count, (finding){result->producer, result, .twin = twin});
     }
     return findings;
 }
@@ -127,6 +160,8 @@ static int worst_first(const void *left, const void *right)
     const finding *a = left, *b = right;
     if (a->noise != b->noise)
         return a->noise < b->noise ? 1 : -1;
+    if (a->layer == b->layer)
+        return strcmp(a->twin->name, b->twin->name);
     return a->layer->id < b->layer->id ? -1 : 1;
 }
 

@@ -43,7 +43,7 @@ const char *cal_edit_node_key(cal_editor *self, const cal_op *op)
 static bool may_share(const cal_editor *self, const cal_op *op)
 {
     return op->node->n_output == 1 && op->outputs[0] && !op->outputs[0]->is_output &&
-           !cal_map_has(self->job->kept, op->node->name) &&
+           cal_edit_may_change(self, op) &&
            cal_node_is_any(op->node, CAL_NAMES("Shape", "Slice", "Concat", "Squeeze", "Unsqueeze",
                                                "Reshape", "Expand", "Cast", "Where", "Not", "And",
                                                "Add", "Sub", "Mul", "QuantizeLinear"));

@@ -20,7 +20,7 @@ static const char *rewrite(cal_editor *self, const cal_match *match)
     const cal_value *normalised = cal_match_value(match, "norm");
     const cal_op *norm = normalised->producer;
     if (normalised->use_count != 1 || normalised->is_output || norm->graph != self->graph ||
-        cal_map_has(self->job->kept, norm->node->name))
+        !cal_edit_may_change(self, norm))
         return "the norm has other readers, or is to be left as it is";
     CAL_EACH (vector, vectors, CAL_COUNT(vectors))
         if (*vector &&

@@ -141,7 +141,7 @@ static const cal_value *step_operand(cal_editor *self, const cal_op *step, const
 {
     if (!step || step->graph != before->graph || step->node->n_input != 2 ||
         !cal_node_is_any(step->node, CAL_NAMES("Add", "Sum", "Mul")) ||
-        cal_map_has(self->job->kept, step->node->name))
+        !cal_edit_may_change(self, step))
         return NULL;
     const cal_value *operand = step->inputs[step->inputs[0] == before->outputs[0]];
     int64_t length = cal_edit_fixed_length(self, operand, -1);

@@ -53,11 +53,7 @@ cal_node *cal_edit_copy(cal_editor *self, const cal_node *node, const char *inpu
 
 void cal_edit_take_output(cal_editor *self, const cal_value *value, cal_node *node, size_t slot)
 {
-    cal_node *producer = value->producer->node;
-    for (size_t own = 0; own < producer->n_output; own++)
-        if (cal_equal(producer->output[own], value->name))
-            cal_node_set_output(self->model, producer, own,
-                                cal_model_fresh_name(self->model, "unread"));
+    cal_edit_rename_output(self, value, cal_model_fresh_name(self->model, "unread"));
     cal_node_set_output(self->model, node, slot, value->name);
 }
 

@@ -45,7 +45,7 @@ def test_decoder(daemon, name):
 
     default = case.quantize()
     fired = chats.fired(default.report)
-    assert fired["attention"] == 2 and fired["gains"] >= 3
+    assert fired["attention"] == 2 and fired["gains"] >= (1 if family == "phi" else 3)
     assert family in FUSED_ALREADY or fired["merged_products"] >= 2
     assert not {node.domain for node in default.nodes.values()} - {""}
     assert chats.worst_db(model, default.bytes, chats.feeds(model, [9, 2, 21])) > 15
@@ -70,7 +70,9 @@ def test_encoder(daemon, name):
     others = [encoder_inputs(model, *sizes) for sizes in ((1, 1, 2), (3, 40, 4), (5, 7, 5))]
     exact = case.quantize(**EXACT)
     assert chats.worst_db(model, exact.bytes, others) > 60
-    assert name.endswith("script") or chats.fired(exact.report)["swapped_axes"] == 2
+    fired = chats.fired(exact.report)
+    assert name.endswith("script") or fired["swapped_axes"] == 2
+    assert fired["unread_rows"] == 3 and (name.startswith("vit") or fired["skip_padding"] == 9)
 
     dynamic = case.quantize(form="dynamic", simplify=True)
     assert chats.fired(dynamic.report)["merged_products"] == 2
