@@ -12,8 +12,6 @@
 #include "storage/kept_files.h"
 
 #include <inttypes.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -310,9 +308,6 @@ static void request_ended(void *user, struct MHD_Connection *connection, void **
     request *self = cal_take_pointer(state);
     if (!self)
         return;
-    /* The library leaves the socket corked after sending a file, so the kernel could hold back the
-     * last bytes for 200 ms. */
-    setsockopt(cal_descriptor_of(connection), IPPROTO_TCP, TCP_CORK, &(int){0}, sizeof(int));
     if (self->refused_early && how == MHD_REQUEST_TERMINATED_COMPLETED_OK)
         cal_linger(frontend->loop, cal_descriptor_of(connection), &frontend->lingering);
     cal_call_clear(&self->ticket.call);

@@ -54,10 +54,11 @@ char *cal_address_text(const cal_address *address)
 
 /* Connections inherit this bound on the bytes that wait unsent in the kernel. Without it megabytes
  * may wait, and a client that reads them slowly gives the daemon nothing to do for so long that it
- * seems silent. */
+ * seems silent. It must be over twice loopback's segment of 64 KiB: a corked socket holds back a
+ * partial segment, and would count as full until the cork's timer fires after 200 ms. */
 static void limit_unsent_bytes(int listener)
 {
-    const int size_bytes = 1 << 15;
+    const int size_bytes = 1 << 17;
     setsockopt(listener, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &size_bytes, sizeof size_bytes);
 }
 
