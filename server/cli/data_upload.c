@@ -112,15 +112,18 @@ static bool have_one_extension(const char *a, const char *b)
     return dot && cal_path_has_extension(b, CAL_NAMES(dot + 1));
 }
 
-/* Where nothing leaves the machine, the fit can choose for itself, unless the files are of several
- * kinds and must be dealt out to models or accounted for. */
+/* Choosing costs a pass over the files, which one numbered series can do without. Where nothing
+ * leaves the machine, the fit can choose for itself, unless the files are of several kinds and must
+ * be dealt out to models or accounted for. */
 static bool needs_choice(const cal_data_files *files, const cal_data_reader *reader, bool is_local)
 {
-    bool mixed = false;
-    for (size_t i = 1; i < files->count; i++)
+    bool mixed = false, is_series = !json_object_get(reader->options, "files");
+    for (size_t i = 1; i < files->count; i++) {
         mixed |= !have_one_extension(files->items[0].path, files->items[i].path);
+        is_series &= cal_paths_differ_only_in_digits(files->items[0].path, files->items[i].path);
+    }
     return is_local ? mixed && (reader->shares_data || files->from_several_arguments)
-                    : files->count > 1;
+                    : files->count > 1 && (mixed || !is_series);
 }
 
 cal_status cal_data_upload(const cal_connection *connection, cal_data_files *files,
