@@ -14,7 +14,9 @@ ORT_CPPFLAGS := $(addprefix -isystem ,$(filter-out /usr/include,$(word 1,$(ORT_F
 # The program loads ONNX Runtime as it starts, from the first of these folders that holds it.
 ORT_PRIVATE := $(filter-out /usr/lib%,$(ORT_LIBDIR))
 ORT_NEWEST := $(if $(ORT_HOME),,$(abspath $(DEPS))/onnxruntime-newest)
-ORT_RPATH = $(ORT_NEWEST) $(ORT_PRIVATE)
+ORT_RPATH = $(ORT_NEWEST) $(ORT_PRIVATE) $(DUCKDB)
+# It loads DuckDB from there too, when it first meets a Parquet file.
+DUCKDB := $(abspath $(DEPS))/duckdb
 # conda-forge's build needs the newer libstdc++ beside it. Naming that one as our own dependency
 # keeps another library, such as a sanitizer's, from loading the system's first.
 ORT_CXX := $(if $(ORT_PRIVATE),$(wildcard $(ORT_LIBDIR)/libstdc++.so.6))
@@ -24,7 +26,7 @@ ORT_LIBS = $(ORT_RPATH:%=-Wl,-rpath,%) -Wl,--disable-new-dtags -ldl \
 
 PACKAGES := libmicrohttpd jansson libuv sqlite3 libcurl libarchive libpcre2-8 nettle libjpeg \
 	libpng libprotobuf-c libseccomp openblas libutf8proc sndfile soxr kissfft-float libwebp \
-	libtiff-4 stb oniguruma
+	libtiff-4 stb libmagic oniguruma
 PACKAGE_CPPFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 CFLAGS ?= -O2 -g
 # A packager with a newer compiler can pass WERROR= to keep its new warnings from failing the build.

@@ -3,6 +3,7 @@ VERSION := $(shell sed -n 's/.*CAL_VERSION "\(.*\)"/\1/p' engine/base/version.h)
 ARCHIVE := dist/calibd-$(VERSION).tar.gz
 # A runtime that is not the system's is copied beside the program, which then needs no checkout.
 BUNDLED = $(firstword $(wildcard $(addsuffix /libonnxruntime.so.1,$(ORT_NEWEST) $(ORT_PRIVATE)))) \
+	$(wildcard $(DUCKDB)/libduckdb.so) \
 	$(if $(ORT_CXX),$(ORT_CXX) $(wildcard $(ORT_LIBDIR)/libgcc_s.so.1))
 
 .PHONY: demo demo-model install uninstall dist

@@ -10,6 +10,8 @@ ORT_VERSION=1.24.2
 ORT_RELEASES=${ORT_RELEASES:-https://github.com/microsoft/onnxruntime/releases/download}
 [ "$(uname -m)" != x86_64 ] ||
     : "${ORT_SHA256:=43725474ba5663642e17684717946693850e2005efbd724ac72da278fead25e6}"
+DUCKDB_VERSION=1.0.0
+DUCKDB_RELEASES=${DUCKDB_RELEASES:-https://github.com/duckdb/duckdb/releases/download}
 
 die() {
     echo "deps: $*" >&2
@@ -19,12 +21,12 @@ die() {
 packages_of() {
     case $1 in
     build)
-        echo ca-certificates curl gcc libc6-dev make pkg-config protobuf-c-compiler \
+        echo ca-certificates curl gcc libc6-dev make pkg-config protobuf-c-compiler unzip \
             libarchive-dev libcurl4-gnutls-dev libjansson-dev libjpeg-dev libmicrohttpd-dev \
             libonnx-dev libopenblas-pthread-dev libpcre2-dev libpng-dev libprotobuf-c-dev \
             liblapacke-dev libseccomp-dev libsqlite3-dev libuv1-dev libxxhash-dev nettle-dev \
             libcsv-dev libkissfft-dev libsndfile1-dev libsoxr-dev libstb-dev libtiff-dev \
-            libonig-dev libutf8proc-dev libwebp-dev
+            libmagic-dev libonig-dev libutf8proc-dev libwebp-dev
         ;;
     demo) echo dataset-fashion-mnist jq ;;
     test) echo jq libcmocka-dev openssl python3-venv ;;
@@ -72,12 +74,12 @@ install_packages() {
         die "could not install packages. As root, run: apt-get install$missing"
 }
 
-onnxruntime_from_conda() {
+# from_conda FOLDER PACKAGE
+from_conda() {
     for client in micromamba mamba conda; do
         command -v $client >/dev/null || continue
-        echo "deps: installing ONNX Runtime $ORT_VERSION from conda-forge with $client"
-        $client create -y -q -p "$1" --override-channels -c conda-forge \
-            "onnxruntime-cpp=$ORT_VERSION=*_cpu" && return
+        echo "deps: installing $2 from conda-forge with $client"
+        $client create -y -q -p "$1" --override-channels -c conda-forge "$2" && return
         rm -rf "$1"
     done
     return 1
@@ -103,7 +105,8 @@ install_onnxruntime() {
     mkdir -p "$DEPS"
     prefix=$(cd "$DEPS" && pwd -P)/onnxruntime
     rm -rf "$prefix"
-    onnxruntime_from_conda "$prefix" || onnxruntime_from_archive "$prefix" ||
+    from_conda "$prefix" "onnxruntime-cpp=$ORT_VERSION=*_cpu" ||
+        onnxruntime_from_archive "$prefix" ||
         die "could not fetch ONNX Runtime $ORT_VERSION. Put micromamba, mamba or conda on PATH," \
             "or unpack a release yourself and set ORT_HOME to its folder"
 }
@@ -128,6 +131,29 @@ install_newest_onnxruntime() {
     rm -rf "$part"
 }
 
+duckdb_from_archive() {
+    url=$DUCKDB_RELEASES/v$DUCKDB_VERSION/libduckdb-linux-$(uname -m | sed s/x86_64/amd64/).zip
+    echo "deps: downloading $url"
+    mkdir -p "$1/lib"
+    curl -fsSL --retry 2 -o "$1/archive.zip" "$url" &&
+        unzip -q "$1/archive.zip" libduckdb.so -d "$1/lib"
+}
+
+# Debian has no library that reads Parquet. This version needs nothing but Debian 12's libstdc++.
+install_duckdb() {
+    [ ! -f "$DEPS/duckdb/libduckdb.so" ] || return 0
+    mkdir -p "$DEPS/duckdb"
+    part=$(cd "$DEPS" && pwd -P)/duckdb.part
+    rm -rf "$part"
+    if from_conda "$part" "libduckdb=$DUCKDB_VERSION" || duckdb_from_archive "$part"; then
+        mv "$part/lib/libduckdb.so" "$DEPS/duckdb/"
+    else
+        echo "deps: could not fetch DuckDB, so calibd will refuse Parquet files until" \
+            "$DEPS/duckdb or the system has a libduckdb.so" >&2
+    fi
+    rm -rf "$part"
+}
+
 packages=
 for group in build "$@"; do
     packages="$packages $(packages_of "$group")"
@@ -136,3 +162,4 @@ done
 install_packages $(printf '%s\n' $packages | sort -u)
 install_onnxruntime
 install_newest_onnxruntime
+install_duckdb

@@ -124,6 +124,9 @@ cal_status cal_begin_evaluate_step(cal_job *job, cal_error *err)
                               "reference", reference, "dataset",
                               cal_dataset_path(api, cal_json_string_at(step, "dataset")), "options",
                               json_object_get(step, "fit")));
+    const json_t *calibration =
+        cal_record_find(api->store, "calibration", cal_json_string_at(candidate, "calibration"));
+    json_object_set(job->task, "columns", json_object_get(calibration, "columns"));
     static const char *const settings[] = {SETTINGS, "inherited"};
     CAL_EACH (name, settings, CAL_COUNT(settings))
         if (json_object_get(step, *name))

@@ -91,6 +91,7 @@ cal_status cal_begin_fit_step(cal_job *job, cal_error *err)
         return CAL_OK;
     }
     job->task = cal_calibration_adding_task(api, calibration, "fit");
+    json_object_set(job->task, "columns", json_object_get(calibration, "columns"));
     bool verify = !json_is_true(json_object_get(calibration, "verified"));
     json_object_update_new(
         job->task,
@@ -134,10 +135,12 @@ cal_status cal_finish_fit_step(cal_job *job, const cal_outcome *outcome, cal_err
     /* If data that came meanwhile has left no room under max_batches for all of this fit, the fit
      * runs again with fewer batches. `fills` then reserves them, so that this happens only once. */
     job->repeat = moved_on && left >= 0 && cal_integer_at(fit, "batches") > left;
-    if (job->repeat)
+    if (job->repeat) {
         json_object_set_new(job->step, "fills", json_true());
-    else
-        count_fit(job, calibration, fit, statistics, moved_on ? NULL : total);
+        return CAL_OK;
+    }
+    json_object_set(calibration, "columns", json_object_get(outcome->result, "columns"));
+    count_fit(job, calibration, fit, statistics, moved_on ? NULL : total);
     return CAL_OK;
 }
 

@@ -29,8 +29,9 @@ static json_t *total_of(cal_api *api, const char *id)
 static json_t *describe(cal_api *api, const json_t *calibration, json_t *total)
 {
     return cal_store_own(api->store,
-                         json_pack("{s:s, s:O, s:O}", "id", cal_id_of(calibration), "revision",
-                                   json_object_get(calibration, "revision"), "total", total));
+                         json_pack("{s:s, s:O, s:O, s:O*}", "id", cal_id_of(calibration),
+                                   "revision", json_object_get(calibration, "revision"), "total",
+                                   total, "columns", json_object_get(calibration, "columns")));
 }
 
 json_t *cal_calibration_for_task(cal_api *api, const json_t *calibration)

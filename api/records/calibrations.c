@@ -179,5 +179,7 @@ void cal_fit_remove(cal_api *api, json_t *calibration, const json_t *fit, const 
     else
         cal_file_drop(api->store, cal_id_of(calibration), "total");
     recount(calibration, fit, -1);
+    if (!cal_integer_at(calibration, "fits"))
+        json_object_del(calibration, "columns");
     save_revision(api, calibration);
 }

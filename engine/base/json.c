@@ -7,25 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-
-/* The length of the well-formed UTF-8 sequence at `text`, or 0 (Unicode, table 3-7). */
-static size_t sequence_bytes(const unsigned char *text)
-{
-    unsigned lead = text[0];
-    if (lead < 0x80)
-        return 1;
-    if (lead < 0xc2 || lead > 0xf4)
-        return 0;
-    size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-    unsigned least = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
-    unsigned most = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
-    if (text[1] < least || text[1] > most)
-        return 0;
-    for (size_t i = 2; i < length; i++)
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-    return length;
-}
+#include <utf8proc.h>
 
 json_t *cal_json_text(const char *text)
 {
@@ -36,8 +18,9 @@ json_t *cal_json_text(const char *text)
         return string;
     CAL_AUTO char *clean = cal_alloc(strlen(text) + 1, 3);
     for (char *end = clean; *text;) {
-        size_t length = sequence_bytes((const unsigned char *)text);
-        end = length ? mempcpy(end, text, length) : stpcpy(end, "\xef\xbf\xbd");
+        int32_t code;
+        ssize_t length = utf8proc_iterate((const uint8_t *)text, (ssize_t)strnlen(text, 4), &code);
+        end = length > 0 ? mempcpy(end, text, (size_t)length) : stpcpy(end, "\ufffd");
         text += CAL_MAX(length, 1);
     }
     string = json_string(clean);

@@ -6,6 +6,7 @@
 
 #include "engine/base/parallel.h"
 #include "engine/base/random.h"
+#include "engine/graph/batch_axes.h"
 #include "engine/replay/large.h"
 #include "engine/runtime/session.h"
 
@@ -83,9 +84,13 @@ cal_status cal_samples_open_feed(const cal_context *context, const cal_model *mo
     size_t count = 0, output_count = 0;
     CAL_AUTO cal_port *inputs = cal_model_inputs(model, &count);
     CAL_AUTO cal_port *outputs = cal_model_outputs(model, &output_count);
+    CAL_AUTO int *batch_axes = cal_model_batch_axes(model);
     cal_feed_request wanted = {.path = source->path,
                                .options = source->options,
                                .inherited = source->inherited,
+                               .fitted = source->fitted,
+                               .columns = source->columns,
+                               .batch_axes = batch_axes,
                                .inputs = inputs,
                                .input_count = count,
                                .outputs = outputs,

@@ -21,9 +21,10 @@ typedef struct cal_sequence {
 
 typedef struct {
     const char *path;
-    const json_t *options; /* fit options, or NULL */
-    size_t max_batches;    /* how many the fit took; 0 for all */
-    bool inherited;        /* as in cal_feed_request */
+    const json_t *options;  /* fit options, or NULL */
+    size_t max_batches;     /* how many the fit took; 0 for all */
+    bool inherited, fitted; /* these three are as in cal_feed_request */
+    const json_t *columns;
 } cal_sample_source;
 
 typedef struct {

@@ -46,6 +46,7 @@ static void read_request(evaluation *work)
     work->source =
         (cal_sample_source){.path = cal_json_string_at(input, "dataset"),
                             .options = json_is_object(options) ? options : NULL,
+                            .columns = json_object_get(input, "columns"),
                             .inherited = json_is_true(json_object_get(input, "inherited"))};
     work->data = (cal_samples_request){.sources = &work->source,
                                        .source_count = 1,

@@ -5,6 +5,7 @@
 #include "engine/observe/pass.h"
 #include "engine/prepare/verify.h"
 #include "engine/replay/large.h"
+#include "engine/replay/samples.h"
 #include "engine/runtime/session.h"
 #include "engine/tasks/kinds.h"
 #include "engine/tasks/totals.h"
@@ -63,19 +64,10 @@ static cal_status open_feed(const cal_task *task, const cal_model *model, cal_fe
                             cal_error *err)
 {
     const json_t *options = json_object_get(task->input, "options");
-    size_t input_count = 0, output_count = 0;
-    CAL_AUTO cal_port *outputs = cal_model_outputs(model, &output_count);
-    CAL_AUTO cal_port *inputs = cal_model_inputs(model, &input_count);
-    cal_feed_request request = {.path = cal_json_string_at(task->input, "dataset"),
+    cal_sample_source source = {.path = cal_json_string_at(task->input, "dataset"),
                                 .options = json_is_object(options) ? options : NULL,
-                                .inputs = inputs,
-                                .input_count = input_count,
-                                .outputs = outputs,
-                                .output_count = output_count,
-                                .model = task->context.model_files,
-                                .scratch = task->context.scratch,
-                                .limits = task->context.limits};
-    return cal_feed_open(&request, out, err);
+                                .columns = json_object_get(task->input, "columns")};
+    return cal_samples_open_feed(&task->context, model, &source, NULL, out, err);
 }
 
 static double number_or(const json_t *object, const char *key, double fallback)
@@ -187,6 +179,7 @@ static cal_status fit_with(cal_task *task, warm_model *warm, cal_error *err)
                         json_string(task->context.provider->name));
     json_array_extend(cal_task_fit_warnings(task), cal_feed_notes(job.feed));
     json_object_set(json_object_get(task->result, "fit"), "files", cal_feed_files(job.feed));
+    json_object_set(task->result, "columns", cal_feed_columns(job.feed));
     cal_task_warn_of_limit(task, fit->batches, cal_feed_batch_count(job.feed));
     return CAL_OK;
 }

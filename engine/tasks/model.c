@@ -1,5 +1,6 @@
 /* Reads an uploaded model, describes it and prepares it for calibration. */
 #include "engine/base/json.h"
+#include "engine/graph/batch_axes.h"
 #include "engine/graph/edit.h"
 #include "engine/graph/store.h"
 #include "engine/prepare/prepared.h"
@@ -20,6 +21,16 @@ static json_t *describe_ports(cal_port *(*list)(const cal_model *, size_t *),
                       port->dtype == CAL_UNDEFINED ? NULL : cal_dtype_name(port->dtype), "shape",
                       port->shape.rank < 0 ? json_null() : cal_shape_json(&port->shape)));
     return described;
+}
+
+static json_t *describe_inputs(const cal_model *model)
+{
+    json_t *inputs = describe_ports(cal_model_inputs, model);
+    CAL_AUTO int *axes = cal_model_batch_axes(model);
+    for (size_t i = 0; i < json_array_size(inputs); i++)
+        if (axes[i] > 0)
+            json_object_set_new(json_array_get(inputs, i), "batch_axis", json_integer(axes[i]));
+    return inputs;
 }
 
 static json_t *describe_names(char *const *names, size_t count)
@@ -76,13 +87,13 @@ static json_int_t count_parameters(const cal_model *model)
 static json_t *describe(const cal_upload *upload, const cal_prepared *prepared)
 {
     const cal_model *model = upload->model;
-    return json_pack(
-        "{so so si sI so so sI sI ss?}", "inputs", describe_ports(cal_model_inputs, model),
-        "outputs", describe_ports(cal_model_outputs, prepared ? prepared->model : model), "opset",
-        cal_model_opset(model), "ir_version", (json_int_t)model->proto->ir_version, "producer",
-        cal_json_text(model->proto->producer_name), "file_name", cal_json_text(upload->file_name),
-        "parameters", count_parameters(model), "model_bytes", (json_int_t)upload->size_bytes,
-        "fingerprint", prepared ? prepared->fingerprint.hex : NULL);
+    return json_pack("{so so si sI so so sI sI ss?}", "inputs", describe_inputs(model), "outputs",
+                     describe_ports(cal_model_outputs, prepared ? prepared->model : model), "opset",
+                     cal_model_opset(model), "ir_version", (json_int_t)model->proto->ir_version,
+                     "producer", cal_json_text(model->proto->producer_name), "file_name",
+                     cal_json_text(upload->file_name), "parameters", count_parameters(model),
+                     "model_bytes", (json_int_t)upload->size_bytes, "fingerprint",
+                     prepared ? prepared->fingerprint.hex : NULL);
 }
 
 /* A model that cannot be prepared is still of use in evaluations, provided that it loads. If it

@@ -98,6 +98,13 @@ static cal_status choose(const char *folder, void *user, json_t *answer, cal_err
     CAL_AUTO cal_port *inputs = ports_of(reader->model->document, "inputs", &request.input_count);
     CAL_AUTO cal_port *outputs =
         ports_of(reader->model->document, "outputs", &request.output_count);
+    CAL_AUTO int *batch_axes = cal_alloc(request.input_count + 1, sizeof *batch_axes);
+    for (size_t i = 0; i < request.input_count; i++) {
+        const json_t *input = json_array_get(json_object_get(reader->model->document, "inputs"), i);
+        json_int_t axis = json_integer_value(json_object_get(input, "batch_axis"));
+        batch_axes[i] = axis > 0 && axis < inputs[i].shape.rank ? (int)axis : 0;
+    }
+    request.batch_axes = batch_axes;
     request.inputs = inputs;
     request.outputs = outputs;
     CAL_OWNED(cal_feed) feed = NULL;

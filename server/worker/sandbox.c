@@ -1,6 +1,7 @@
 /* Each measure is taken if the kernel offers it, and none depends on another. */
 #include "server/worker/sandbox.h"
 
+#include "engine/base/bundled.h"
 #include "engine/base/memory.h"
 #include "server/worker/device_files.h"
 
@@ -78,6 +79,9 @@ static int confine_files(const char *data_folder)
     CAL_EACH (path, system_folders, CAL_COUNT(system_folders))
         allow_path(ruleset, *path, reading);
     allow_path(ruleset, "/dev/urandom", LANDLOCK_ACCESS_FS_READ_FILE);
+    for (cal_bundled file = 0; file < CAL_BUNDLED_COUNT; file++)
+        if (cal_bundled_path(file))
+            allow_path(ruleset, cal_bundled_path(file), LANDLOCK_ACCESS_FS_READ_FILE);
     cal_device_files_list(allow_device_file, &ruleset);
     const struct {
         const char *name;

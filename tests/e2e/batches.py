@@ -1,7 +1,9 @@
 """What a data set gives a model, value by value, through tests/tools/read_batches."""
 
+import contextlib
 import io
 import json
+import re
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -88,6 +90,15 @@ def describe(data, limits=None):
 def refused(pattern):
     """Expects an error whose "code: detail" matches."""
     return pytest.raises(Refused, match=pattern)
+
+
+def options_in(detail):
+    """The fit options that a message prints in full."""
+    found = []
+    for start in re.finditer(r'(?<!": )\{"', str(detail)):
+        with contextlib.suppress(json.JSONDecodeError):
+            found.append(json.JSONDecoder().raw_decode(str(detail), start.start())[0])
+    return found
 
 
 def written(write, *arguments, **options):

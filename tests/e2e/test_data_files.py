@@ -107,7 +107,7 @@ def rows(pattern, factor=1):
         ({"a.npy": npy(X), "mean.npy": npy(X[0]), "std.npy": npy(X[1])}, "'mean.npy', 'std.npy'"),
         ({"x.npy": npy(X), "mean.json": "[100, 200, 300, 400]"}, "'mean.json'"),
         ({"x.npy": npy(X), "offsets.json": "[100, 200, 300, 400]"}, "'offsets.json'"),
-        ({"x.npy": npy(X), "more.csv": "1,2,3,4", "notes.txt": b"\xff"}, "'more.csv'"),
+        ({"x.npy": npy(X), "more.csv": "1,2,3", "notes.txt": b"\xff"}, "'more.csv'"),
         ({"x.npy": npy(X), "plot.bmp": written(picture(2, 2).save, "BMP")}, "'plot.bmp'"),
     ],
 )
@@ -130,7 +130,6 @@ def images(*patterns):
         (["cat/a{}.jpg", "dog/b{}.jpg", "mask/c{}.jpg"], 9, None),
         (["part1/{}.jpg", "part2/{}.jpg"], 6, None),
         (["left/{}.png", "depth/{}.png"], 6, "parallel_folders"),
-        (["{}.jpg", "{}.png"], 6, "parallel_folders"),
     ],
 )
 def test_masks_beside_images(patterns, count, code):
@@ -149,7 +148,7 @@ def test_parallel_folders_are_named_and_files_chooses():
     with refused("no_such_file.*'dirty'"):
         feed(data, INPUT, files=["noisy", "dirty"])
     fed = feed(archive(rows("noisy/{}.npy") | rows("clean/{}.npy")), INPUT)
-    assert "'clean/*.npy', 'noisy/*.npy'" in fed.notes["parallel_folders"]
+    assert "'clean/0.npy' and 'noisy/0.npy'" in fed.notes["parallel_folders"]
     fed = feed(archive(rows("data/{}.npy", 2) | rows("labels/{}.npy")), INPUT, files=["labels"])
     assert_array_equal(fed.all(), X)
 

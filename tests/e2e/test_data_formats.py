@@ -214,7 +214,7 @@ UNUSABLE = {
     "complex": (npy(X.astype("c8")), "astype"),
     "raw floats": (np.full(64, 0.1, "f4").tobytes(), "binary data.*raw values.*named .bin"),
     "a spreadsheet": (archive({"xl/workbook.xml": "<a/>"}), "save the sheet as CSV"),
-    "Parquet in a zip": (archive({"a.parquet": b"PAR1"}), "'a.parquet' is a Parquet.*Python"),
+    "Parquet in a zip": (archive({"a.parquet": b"PAR1"}), "'a.parquet' is a damaged.*Parquet"),
     "short npy": (npy(X)[:-1], r"truncated.*\[5, 3, 4\]"),
     "short header": (npy(X)[:40], "npy header"),
     "short npz": (npz({"x": X})[:-30], "invalid_archive"),

@@ -2,10 +2,11 @@
 
 import io
 import json
+import struct
 
 import numpy as np
 import pytest
-from batches import describe, feed, picture, port, refused, written
+from batches import describe, feed, options_in, picture, port, refused, written
 from builders import archive
 from harness import npy
 from numpy.testing import assert_allclose, assert_array_equal
@@ -55,9 +56,61 @@ def test_every_kind_of_file_decodes_as_in_pillow():
         assert_array_equal(batch["x"][0], Image.open(io.BytesIO(content)).convert("RGB"), name)
 
 
-def test_sixteen_bit_gray_keeps_its_high_byte():
-    values = np.arange(0, 65536, 1024, dtype=np.uint16).reshape(8, 8)
-    assert_array_equal(pixels(Image.fromarray(values))[..., 1], values >> 8)
+DEEP = np.random.default_rng(0).integers(0, 65536, (20, 24), np.uint16)
+GRAY = port("x", [None, 1, None, None])
+
+
+def packed_tiff(values):
+    """Twelve bits for each value, which Pillow reads but does not write."""
+    bits = np.unpackbits(values.astype(">u2").view("u1")).reshape(-1, 16)[:, 4:]
+    height, width = values.shape
+    tags = {256: width, 257: height, 258: 12, 262: 1, 273: 86, 279: bits.size // 8}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<IH", 8, 6) + entries + bytes(4) + np.packbits(bits).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [("PNG", {}), ("TIFF", {}), ("TIFF", {"compression": "tiff_lzw", "strip_size": 300})],
+)
+def test_sixteen_bits_are_all_kept(kind, settings):
+    def values(pixels, model_input=GRAY, **steps):
+        data = written(Image.fromarray(pixels).save, kind, **settings)
+        return feed(data, model_input, preprocess=steps).all()[0, 0]
+
+    assert_array_equal(values(DEEP, scale=1), DEEP)
+    assert_array_equal(values(DEEP, port("x", [1, 1, 20, 24], "u2")), DEEP)
+    assert_array_equal(values(DEEP, port("x", [1, 1, 20, 24], "u1")), np.round(DEEP / 257))
+    for steps in ({}, {"scale": 1 / 255}):
+        assert_allclose(values(DEEP, **steps), DEEP / 65535, 1e-6)
+    smaller = Image.fromarray(DEEP.astype("f4")).resize((7, 9), Image.BILINEAR)
+    assert_allclose(values(DEEP, scale=1, resize=[9, 7]), smaller, 0, 1)
+    with refused("scale_required.*16-bit") as refusal:
+        values(DEEP >> 4)
+    assert_allclose(values(DEEP >> 4, **options_in(refusal.value)[0]), (DEEP >> 4) / 4095, 1e-5)
+
+
+def test_a_tiff_of_twelve_bits_states_its_white():
+    fed = feed(packed_tiff(DEEP >> 4), GRAY, preprocess={})
+    assert_allclose(fed.all()[0, 0], (DEEP >> 4) / 4095, 1e-6)
+
+
+def test_an_input_of_a_fixed_size_gives_it_to_the_images():
+    fixed = port("x", [None, 16, 16, 3], "u1")
+    assert_array_equal(
+        feed(png(PHOTO), fixed, preprocess={}).all()[0], pixels(PHOTO, resize=[16, 16])
+    )
+    cropped = feed(png(PHOTO), fixed, preprocess={"resize": 20}).all()[0]
+    assert_array_equal(cropped, pixels(PHOTO, resize=20, crop=16))
+
+
+@pytest.mark.parametrize(
+    "model_input", [PLANES, PIXELS, port("x", [1, 1, 9, 7]), port("x", [None, 5, 5, 3], "u1")]
+)
+def test_the_example_of_preprocess_suits_the_input(model_input):
+    with refused("preprocess_required") as refusal:
+        feed(png(PHOTO), model_input)
+    assert len(feed(png(PHOTO), model_input, **options_in(refusal.value)[0]).batches) == 1
 
 
 @pytest.mark.parametrize("name", ["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"])
@@ -151,6 +204,8 @@ def translucent(mode):
 @pytest.mark.parametrize(
     ("kind", "mode", "settings"),
     [("BMP", mode, {}) for mode in ("RGB", "RGBA", "L", "P", "1")]
+    + [("GIF", "P", settings) for settings in ({}, {"transparency": 16}, {"interlace": False})]
+    + [("GIF", "L", {"save_all": True, "append_images": [picture(37, 50, 1)]})]
     + [("WEBP", mode, {"lossless": exact}) for mode in ("RGB", "RGBA") for exact in (True, False)]
     + [("TIFF", mode, {}) for mode in ("RGB", "RGBA", "L", "LA", "P", "1", "CMYK")]
     + [
@@ -200,7 +255,7 @@ def test_ambiguous_folders_are_not_labels(paths):
     ("steps", "pattern"),
     [
         (None, "preprocess_required"),
-        ({}, r"\[37, 50, 3\] after preprocessing.*\[\?, 8, 8, 3\].*resize"),
+        ({"resize": 4}, r"\[4, 5, 3\] after preprocessing.*\[\?, 8, 8, 3\].*resize"),
         ({"crop": 8, "mean": 0.5}, "type_mismatch.*uint8"),
         ({"resise": 8}, "resize"),
         ({"crop": [8]}, "crop must be"),
@@ -228,7 +283,7 @@ def test_a_field_that_the_processors_class_never_reads_is_ignored():
         feed(png(PHOTO), PIXELS, preprocess=stale | {"auto_map": {"AutoImageProcessor": "own"}})
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "WEBP", "TIFF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF"])
 def test_truncated_and_oversized_images_are_named(kind):
     content = written(PHOTO.save, kind)
     with refused("invalid_image: 'd/cut'"):

@@ -34,6 +34,14 @@ def decoder():
     return g.model({"y": ["N", 1, 1, 4], "present": ["N", 1, "S", 8]})
 
 
+def time_first():
+    """Its layer reads each sample's sum over time."""
+    g = Graph()
+    x = g.input("x", ["time", "batch", 8])
+    g.linear(g.op("ReduceSum", x, g.const(np.array([0]))), 8, 4, out="y")
+    return g.model({"y": [1, "batch", 4]})
+
+
 def captured_runs():
     steps = CHUNKS.reshape(1, 1, 12, 8)
     runs = {f"{t}.npz": npz({"x": steps[:, :, t : t + 3], "past": steps[:, :, :t]}) for t in (0, 3)}
@@ -48,6 +56,24 @@ CASES = {
         {"sound": CHUNKS, "label": np.arange(12)},
         {"inputs": {"x": "sound"}, "constants": {"gain": 3}, "carry": {"state": "next_state"}},
         3 * CHUNKS[:-1].sum(0).max(),
+    ),
+    "a state that the model gives back": (
+        accumulator,
+        CHUNKS,
+        {"constants": {"gain": 3}},
+        3 * CHUNKS[:-1].sum(0).max(),
+    ),
+    "a state in the data": (
+        accumulator,
+        {"x": CHUNKS, "state": CHUNKS / 2},
+        {"constants": {"gain": 3}},
+        CHUNKS.max() / 2,
+    ),
+    "time before the batch": (
+        time_first,
+        CHUNKS.reshape(3, 4, 8),
+        {"batch_size": 3},
+        CHUNKS.reshape(3, 4, 8).sum(0).max(),
     ),
     "empty past keys": (decoder, STEPS, {"constants": {"past": []}, "batch_size": 5}, CHUNKS.max()),
     "carried past keys": (
@@ -117,12 +143,9 @@ def test_format_and_splitting_do_not_change_the_ranges(daemon):
         assert daemon.ranges(calibration, method=method)["ranges"] == expected
 
 
-def test_all_missing_inputs_are_listed_with_their_remedies(daemon):
-    detail = daemon.failure(daemon.start_fit(daemon.calibrate(accumulator()), {"x": CHUNKS}))[
-        "detail"
-    ]
-    assert "'state', float32 [1, 8]; 'gain', int64 []" in detail
-    assert '{"carry": {"state": "next_state"}}' in detail
+def test_missing_inputs_are_listed_with_their_remedies(daemon):
+    job = daemon.start_fit(daemon.calibrate(accumulator()), {"x": CHUNKS})
+    assert "input 'gain', int64 []" in daemon.failure(job)["detail"]
     detail = daemon.failure(daemon.start_fit(daemon.calibrate(decoder()), {"x": STEPS}))["detail"]
     assert '{"constants": {"past": []}}' in detail
 

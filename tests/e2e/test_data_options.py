@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from batches import feed, port, refused
 from builders import archive
-from harness import npz
+from harness import npy, npz
 from numpy.testing import assert_array_equal
 
 X = np.arange(20, dtype=np.float32).reshape(10, 2)
@@ -101,6 +101,24 @@ def test_a_model_with_no_batch_axis_takes_each_sample_whole():
     assert [(batch["x"].tolist(), batch["n"].tolist()) for batch in fed.batches] == list(
         zip(X.tolist(), range(10), strict=True)
     )
+
+
+def test_samples_lie_along_the_batch_axis_of_the_input():
+    steps = np.arange(24, dtype="f4").reshape(3, 4, 2)
+    by_sample = steps.transpose(1, 0, 2)
+    free, fixed = (port("x", [n, None, 2]) | {"batch_axis": 1} for n in (None, 3))
+    files = archive({f"{i}.npy": npy(sample) for i, sample in enumerate(by_sample)})
+    appended = npy(steps[:, :2]) + npy(steps[:, 2:])
+    for data, model_input in [
+        (steps, free),
+        (by_sample, fixed),
+        (files, free),
+        (appended, free),
+        (lines(*by_sample.tolist()), free),
+    ]:
+        fed = feed(data, model_input, batch_size=3)
+        assert fed.counts == [(3, 0), (1, 0)]
+        assert_array_equal(np.concatenate([batch["x"] for batch in fed.batches], 1), steps)
 
 
 def test_num_samples_is_a_seeded_choice_without_repeats():

@@ -1,10 +1,12 @@
 """Recordings become waveforms, chunks and features. tests/parity has the other formats."""
 
+import io
 import json
 import wave
 
 import numpy as np
 import pytest
+import soundfile
 from batches import describe, feed, port, refused, written
 from builders import archive, dense_net
 from harness import npy
@@ -100,12 +102,22 @@ def test_class_folders_are_labels():
     assert feed(data, WAVEFORM, labels="y").all("y").tolist() == [0, 1]
 
 
-def test_arrays_come_before_recordings_and_those_before_their_manifest():
+def test_a_manifest_is_no_sample():
     files = {"a.wav": wav(COUNTS), "manifest.jsonl": '{"path": "a.wav", "seconds": 1}\n' * 2}
     assert_array_equal(feed(archive(files), WAVEFORM).all(), [VALUES])
     assert describe(archive(files))["samples"] == 1
-    fed = feed(archive(files | {"x.npy": npy(np.ones((1, 2)))}), WAVEFORM)
-    assert fed.shapes() == [(1, 2)] and "'a.wav'" in fed.notes["files_skipped"]
+    with refused("a table with text in it.*takes sound"):
+        feed("path\tvotes\tage\na.mp3\t7\t30\n", port("input_values", [None, None]))
+
+
+@pytest.mark.parametrize("kind", ["MP3", "AIFF", "NIST"])
+def test_more_formats_give_libsndfiles_values(kind):
+    data = written(soundfile.write, tone(440, 16000), 16000, format=kind)
+    expected = soundfile.read(io.BytesIO(data), dtype="float32")[0]
+    for upload in (data, archive({"clip.wav": data})):
+        assert_allclose(feed(upload, WAVEFORM).all()[0], expected, atol=1e-4)
+    with refused("sound_too_long"):
+        describe(data, {"expanded_bytes": 60000})
 
 
 @pytest.mark.parametrize(
@@ -122,7 +134,7 @@ def test_arrays_come_before_recordings_and_those_before_their_manifest():
         (wav(COUNTS), {"limits": {"expanded_bytes": 39}}, "sound_too_long.*10 frames"),
         (wav(np.zeros(50000), 1000), {"sound": {"sampling_rate": 768000}}, "sound_too_long"),
         (npy(VALUES[None]), {"sound": {}}, "option_unused"),
-        (b"ID3\3" + bytes(8), {}, "an MP3 recording"),
+        (b"ID3\3" + bytes(8), {}, "the tag of an MP3"),
     ],
     ids=range(12),
 )

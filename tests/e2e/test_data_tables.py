@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from batches import describe, feed, port, refused, written
+from batches import describe, feed, options_in, port, refused, written
 from builders import archive, dense_net
 from numpy.testing import assert_array_equal
 
@@ -37,6 +37,7 @@ FORMS = {
     "thousands": GERMAN.replace("1234", "1.234"),
     "thousands in quotes": ROWS.replace("1234.5", '"1,234.5"').replace("-2", "\u22122"),
     "Excel's Unicode text": ("é\tb\tc\n" + ROWS.replace(",", "\t")).encode("utf-16"),
+    "Excel's plain CSV": ("Größe;Preis €;Maß\r\n" + GERMAN).encode("cp1252"),
     "Excel's hint": "sep=;\n" + GERMAN,
     "a title": "Sales, by month\n\na,b,c\n" + ROWS,
     "a padded title": "Sales,,\nMade,today,\n,,\na,b,c\n" + ROWS,
@@ -82,6 +83,59 @@ def test_later_files_follow_the_first_ones_order_of_columns():
     assert feed(archive(files), INPUT).all().ravel().tolist() == list(range(1, 10))
 
 
+def test_a_later_file_with_other_names_is_refused():
+    with refused("columns_differ: '2.csv' has no column 'b'"):
+        feed(archive({"1.csv": "a,b,c\n1,2,3", "2.csv": "a,c,d\n4,5,6"}), INPUT)
+
+
+def test_the_first_fit_settles_the_columns_of_a_calibration(daemon):
+    x = np.random.default_rng(0).standard_normal((8, 16)).astype("f4") * np.arange(1, 17)
+    names = [f"c{i}" for i in range(16)]
+
+    def table(header, values):
+        return written(np.savetxt, values, delimiter=",", header=",".join(header), comments="")
+
+    calibration = daemon.calibrate(dense_net(), table(names, x[:4]))
+    daemon.fit(calibration, table(names[::-1], x[4:, ::-1]))
+    expected = daemon.calibrate(dense_net(), x[:4])
+    daemon.fit(expected, x[4:])
+    assert daemon.ranges(calibration)["ranges"] == daemon.ranges(expected)["ranges"]
+
+    renamed = table([name.upper() for name in names], x)
+    error = daemon.failure(daemon.start_fit(calibration, renamed))
+    assert error["code"] == "columns_differ"
+    daemon.fit(calibration, renamed, **options_in(error["detail"])[0])
+    assert daemon.get(f"/v1/calibrations/{calibration}").json["columns"] == names
+
+
+def test_a_label_is_a_feature_only_if_columns_says_so():
+    data = "a,b,label\n1,2,0\n3,4,1"
+    with refused("columns_required") as refusal:
+        feed(data, INPUT)
+    assert feed(data, INPUT, **options_in(refusal.value)[0]).all().tolist() == [
+        [1, 2, 0],
+        [3, 4, 1],
+    ]
+
+
+@pytest.mark.parametrize("name", ["Total", "Summe", ""])
+def test_a_last_row_that_sums_the_others_is_no_sample(name):
+    total = ",".join(f"{value:.2f}" for value in X.sum(0))
+    fed = feed("shop,a,b,c\n" + each_row("s{i},{row}") + f"{name},{total}\n", INPUT)
+    assert_array_equal(fed.all(), X)
+    assert "line 5" in fed.notes["total_skipped"]
+
+
+def test_many_small_files_need_no_more_memory_than_one():
+    header = ",".join(f"pixel{i}" for i in range(300)) + "\n"
+    rows = [",".join(str(i * j % 7 / 2).removesuffix(".0") for j in range(300)) for i in range(300)]
+    wide = port("x", [None, 300])
+    one = feed(archive({"all.csv": header + "\n".join(rows)}), wide)
+    many = feed(archive({f"{i}.csv": header + row for i, row in enumerate(rows)}), wide)
+    assert_array_equal(many.all(), one.all())
+    assert many.files["count"] == 300 and many.peak_bytes - one.peak_bytes < 2 << 20
+
+
 def test_a_row_fills_an_input_of_more_axes_and_labels_are_left_out():
     fed = feed("digit,a,b,c,d\n7,1,2,3,4\n9,5,6,7,8", port("x", [None, 1, 2, 2]), labels="digit")
     assert_array_equal(fed.all(), np.arange(1, 9).reshape(2, 1, 2, 2))
@@ -110,7 +164,7 @@ def test_options_say_what_the_file_cannot():
         ("a,b,c\n1,,3\n4,NA,6\n", "cells_missing", "'b' in the data set has 2"),
         (FORMS["a title"], "lines_skipped", "line 1"),
         (FORMS["names and labels"], "arrays_dropped", "name, Label"),
-        ("id,a,b\n" + each_row("{i},0.5,1"), "index_column", "'id'"),
+        ("n,a,b\n" + each_row("{i},0.5,1"), "index_column", "'n'"),
         ("n,a,b,c\n" + each_row("r{i},{row}") + "Total,1,2,3\n", "total_row", "line 5"),
     ],
 )
@@ -136,7 +190,7 @@ def test_a_missing_value_is_nan():
         ("1,234\t5\t6\n", "'1,234' at line 1.*decimal"),
         ("1.5;2;3\n1,5;2;3\n", "'1,5' at line 2.*decimal mark of the others"),
         ('a,b,c\n1,2,3\n1,"2,3\n4,5,6\n', "invalid_quotes.*line 3"),
-        ("é,b,c\n1,2,3".encode("cp1252"), "invalid_encoding.*line 1"),
+        ("a,b,Label\n1,2,0\n3,4,1", "columns_required.*'Label'.*named like a label"),
         ("a,b,c\n1,2,3\0", "NUL byte at line 2"),
         ("a,b,c\n", "empty_dataset"),
         ("1," * 300_000, "table_too_large"),

@@ -37,6 +37,9 @@ FORMS = {
         {"d/all.txt": "\n".join(TEXTS), "d/README.md": "dog", "d/labels.txt": "a\nb\nc"}
     ),
     "documents": archive({f"{i}.txt": text.replace(" ", "\n") for i, text in enumerate(TEXTS)}),
+    "JSON documents": archive(
+        {f"{i}.json": json.dumps({"id": i, "text": t}) for i, t in enumerate(TEXTS)}
+    ),
     "a JSON list": json.dumps(TEXTS),
     "a JSON column": json.dumps({"review": TEXTS, "label": [0, 1, 0]}),
     "JSON Lines": lines({"id": f"r{i}", "text": text, "label": i} for i, text in enumerate(TEXTS)),
@@ -66,6 +69,7 @@ def test_every_form_gives_the_same_ids(form):
         ["[music] the cat", "dog"],
         ["[1] The cat", "[2] The dog"],
         ["-- the cat", "dog"],
+        ["{name} sat", "{{dog}}"],
         ["Cat, dog", "Dog, cat", "Mat, cat"],
         ['"The cat" sat', '"The dog'],
         ["BMW sat on the mat, and the cat ran", "dog"],
@@ -74,6 +78,11 @@ def test_every_form_gives_the_same_ids(form):
 def test_lines_that_look_like_another_format(texts):
     expected = spelled(feed(json.dumps(texts), IDS, model=BERT))
     assert spelled(feed("\n".join(texts), IDS, model=BERT)) == expected
+
+
+def test_a_chosen_column_is_text_even_where_most_cells_are_numbers():
+    fed = feed("a,b\n1,cat\n2,3\n4,5\n", IDS, model=PLAIN, columns=["b"])
+    assert spelled(fed) == ["cat", "[UNK]", "[UNK]"]
 
 
 def test_quotes_in_a_tsv_are_text():
@@ -135,6 +144,8 @@ def test_labels_stay_with_their_rows():
 def test_the_unit_of_several_files_is_guessed_or_given():
     long = archive({"a.txt": "cat\n" * 30, "b.txt": "dog\n" * 30})
     assert len(feed(long, IDS, model=BERT).batches) == 60
+    stray = archive({"a.txt": "cat\n" * 30 + "\n" + "cat\n" * 30, "b.txt": "dog\n" * 30})
+    assert len(feed(stray, IDS, model=BERT).batches) == 90
     assert len(feed(long, IDS, model=BERT, text={"unit": "file"}).batches) == 2
     assert len(feed(FORMS["documents"], IDS, model=BERT, text={"unit": "line"}).batches) == 7
     assert "each text file is one" in feed(FORMS["documents"], IDS, model=BERT).notes["text_unit"]
@@ -221,6 +232,8 @@ def test_steps_that_are_not_supported_are_named(changes, pattern):
         ("the cat\nthe café".encode("cp1252"), {}, "invalid_encoding.*line 2.*UTF-8"),
         (lines([{"a": "cat", "b": "dog"}] * 2), {}, r"columns_required.*\(a, b\)"),
         (lines([{"a": "cat"}] * 2), {"columns": ["b"]}, "columns names 'b'.*from: a"),
+        ("text,y\ncat,1\ncafé,0".encode("cp1252"), {}, "invalid_encoding.*'text'.*line 3"),
+        (json.dumps({"version": "cat", "data": [{"qas": [{"text": "dog"}]}]}), {}, "holds objects"),
         ("cat", {"text": {"length": 2}}, "no room"),
         ("cat", {"text": {"size": 2}}, "size"),
         ("cat", {"columns": ["text"]}, "option_unused: columns"),
@@ -228,7 +241,7 @@ def test_steps_that_are_not_supported_are_named(changes, pattern):
         ("cat " * 4_200_000, {}, "text_too_large.*16 MiB"),
         ("e" + "\u0301" * 300, {}, "text_too_large.*combining marks"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_mistakes_are_named(data, options, pattern):
     with refused(pattern):

@@ -1,8 +1,9 @@
 /* read_batches REQUEST: prints what a data set gives a model, for tests to compare value by value.
  *
- * REQUEST is JSON: {path, scratch, inputs: [{name, dtype, shape}], options, labels, limits, quiet,
- * model, outputs}. Without inputs it runs the dataset task. A line of JSON describes each batch and
- * is followed by its tensors' bytes; the last line has the notes, the info or the error. */
+ * REQUEST is JSON: {path, scratch, inputs: [{name, dtype, shape, batch_axis}], options, labels,
+ * limits, quiet, model, outputs}. Without inputs it runs the dataset task. A line of JSON describes
+ * each batch and is followed by its tensors' bytes; the last line has the notes, the info or the
+ * error. */
 #include "engine/base/json.h"
 #include "engine/data/feed/feed.h"
 #include "engine/tasks/kinds.h"
@@ -56,10 +57,15 @@ static cal_status feed_all(const cal_task *task, cal_error *err)
     size_t input_count = 0, output_count = 0;
     CAL_AUTO cal_port *inputs = read_ports(json_object_get(task->input, "inputs"), &input_count);
     CAL_AUTO cal_port *outputs = read_ports(json_object_get(task->input, "outputs"), &output_count);
+    CAL_AUTO int *batch_axes = cal_alloc(input_count + 1, sizeof *batch_axes);
+    for (size_t i = 0; i < input_count; i++)
+        json_unpack(json_array_get(json_object_get(task->input, "inputs"), i), "{s?i}",
+                    "batch_axis", &batch_axes[i]);
     CAL_SCOPED(cal_model_files) model = {.path = cal_json_string_at(task->input, "model")};
     cal_feed_request request = {.path = cal_json_string_at(task->input, "path"),
                                 .options = json_object_get(task->input, "options"),
                                 .inputs = inputs,
+                                .batch_axes = batch_axes,
                                 .input_count = input_count,
                                 .outputs = outputs,
                                 .output_count = output_count,

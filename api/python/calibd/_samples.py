@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 from calibd._data_files import FileChoice, is_path, is_path_list
 from calibd._errors import Json
 from calibd._files import Arrays, npz_of, tar_of
-from calibd._tables import is_frame, is_parquet, is_texts, pack_frame, pack_parquet, pack_texts
+from calibd._tables import is_frame, is_texts, pack_frame, pack_texts
 
 DEFAULT_SEED = 2016
 MEMBER_BYTES = 32 << 20
 NUMERIC_KINDS = "biuf"
 # The daemon could not tell these formats from their bytes alone.
 TOLD_BY_NAME = (".csv", ".tsv", ".bin", ".raw")
-ARRAYS_AND_IMAGES = (".npy", ".npz", ".safetensors", ".jsonl", ".jpg", ".jpeg", ".png")
+
 
 Transform = Callable[[Any], Any]
 
@@ -191,21 +191,10 @@ class Series:
         return tar_of((f"{index:08}.npz", npz_of(group)) for index, group in members)
 
 
-def _pack_files(members: Mapping[str, Path]) -> IO[bytes]:
-    has_arrays = any(file.suffix.lower() in ARRAYS_AND_IMAGES for file in members.values())
-
-    def member(name: str, file: Path) -> tuple[str, IO[bytes]]:
-        if file.suffix.lower() == ".parquet" and not has_arrays:
-            return f"{name}.json", pack_parquet(file)
-        return name, file.open("rb")
-
-    return tar_of(itertools.starmap(member, members.items()))
-
-
 def pack_whole(data: Any, binder: Binder, choice: FileChoice) -> IO[bytes]:
     """Opens a file, or packs a folder, paths, a table, texts, an array or a dict of arrays."""
     if is_path_list(data) or (is_path(data) and Path(data).is_dir()):
-        return _pack_files(choice.members(data))
+        return tar_of((name, file.open("rb")) for name, file in choice.members(data).items())
     if is_texts(data):
         return pack_texts(data)
     if is_frame(data) and not binder.takes_whole(data):
@@ -215,4 +204,4 @@ def pack_whole(data: Any, binder: Binder, choice: FileChoice) -> IO[bytes]:
     path = Path(data)
     if path.suffix.lower() in TOLD_BY_NAME:
         return tar_of([(path.name, path.open("rb"))])
-    return pack_parquet(path) if is_parquet(path) else path.open("rb")
+    return path.open("rb")

@@ -1,9 +1,8 @@
-"""Data frames, Parquet files and lists of texts, as the JSON that the daemon reads as a table."""
+"""Data frames and lists of texts, as the JSON that the daemon reads as a table."""
 
 import json
 import math
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 from typing import IO, Any
 
 from calibd._files import spool
@@ -24,11 +23,6 @@ def is_texts(data: object) -> bool:
         return all(isinstance(part, str) for part in parts)
 
     return isinstance(data, (list, tuple)) and len(data) > 0 and all(map(is_text, data))
-
-
-def is_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
 
 
 def _plain(value: Any) -> Any:
@@ -70,19 +64,3 @@ def pack_frame(frame: Any) -> IO[bytes]:
     if hasattr(frame, "to_pydict"):
         return _pack_columns((name, frame[name].to_pylist()) for name in frame.column_names)
     return _pack_columns((str(name), frame[name].to_list()) for name in frame.columns)
-
-
-def _parquet_columns(path: Path) -> Iterator[Column]:
-    try:
-        from pyarrow.parquet import ParquetFile
-    except ImportError as error:
-        raise ImportError(f"reading {path} needs pyarrow: pip install 'calibd[parquet]'") from error
-    with ParquetFile(path) as file:
-        index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-        for name in file.schema_arrow.names:
-            if name not in index:
-                yield name, file.read([name])[name].to_pylist()
-
-
-def pack_parquet(path: Path) -> IO[bytes]:
-    return _pack_columns(_parquet_columns(path))

@@ -27,6 +27,12 @@ extern const cal_decoder cal_raw_decoder, cal_image_decoder, cal_sound_decoder, 
 const cal_decoder *cal_decoder_for(const cal_binding *binding,
                                    const cal_bound_table *part); /* or NULL */
 
+/* Whether a file of so many bytes is whole samples of the input. */
+bool cal_raw_fills(const cal_port *input, size_t size_bytes);
+
+/* Whether the table has the columns that the lone input takes, rather than just any. */
+bool cal_fields_fill(const cal_binding *binding, const cal_bound_table *part);
+
 /* Writes `count` values as the slot's type. */
 cal_status cal_decoder_write(const cal_sample_input *piece, cal_dtype dtype, const void *values,
                              size_t count, void *out, cal_error *err);

@@ -1,10 +1,14 @@
 /* A table with a number in each cell. Its columns feed inputs of their names, or in order the only
  * input, whose sample they fill in C order. */
+#include "engine/base/json.h"
 #include "engine/base/map.h"
 #include "engine/base/text.h"
 #include "engine/data/decoders/decoders.h"
 
+#include <string.h>
 #include <strings.h>
+
+enum { MOST_OPTION_BYTES = 600 };
 
 typedef struct {
     const cal_column **columns;
@@ -34,7 +38,7 @@ static bool gathers(const cal_binding *binding, const cal_bound_table *part)
         return slot != NULL;
     size_t cells = 0;
     CAL_EACH (column, part->table->columns, part->table->column_count) {
-        if (column->chunks[0].rank > 0)
+        if (column->chunks[0].rank > 0 || cal_column_holds_files(column))
             return false;
         cells += holds_cells(column);
     }
@@ -110,24 +114,126 @@ static cal_status wrong_count(const cal_bound_table *part, const cal_port *input
                     cal_shape_text(&input->shape).text, width_of(input));
 }
 
-static cal_status choose_columns(cal_binding *binding, const cal_bound_table *part,
-                                 const cal_port *input, fields *out, cal_error *err)
+/* Leaves out columns until the rest are as many as the input takes. `out` has room for all. */
+static bool narrow(const cal_binding *binding, const cal_bound_table *part, size_t width,
+                   fields *out)
 {
+    for (omission omitted = width ? NOTHING : TEXT; omitted <= LAST_OMISSION; omitted++) {
+        list_without(binding, part, omitted, out);
+        if (width ? out->count == width : out->count > 0)
+            return true;
+    }
+    return false;
+}
+
+/* Lists the columns of those names, and returns the first name that the table lacks, or NULL. */
+static const char *list_named(const cal_table *table, const json_t *names, fields *out)
+{
+    CAL_SCOPED(cal_map) by_name = {0};
+    for (size_t i = table->column_count; i-- > 0;)
+        cal_map_put(&by_name, table->columns[i].name, &table->columns[i]);
+    for (out->count = 0; out->count < json_array_size(names); out->count++) {
+        const char *name = json_string_value(json_array_get(names, out->count));
+        if (!(out->columns[out->count] = cal_map_get(&by_name, name)))
+            return name;
+    }
+    return NULL;
+}
+
+bool cal_fields_fill(const cal_binding *binding, const cal_bound_table *part)
+{
+    const cal_slot *slot = cal_binding_lone_input(binding);
+    const json_t *names = binding->options.columns ? binding->options.columns : binding->columns;
+    if (!gathers(binding, part))
+        return true;
+    CAL_AUTO const cal_column **columns =
+        cal_alloc(part->table->column_count + json_array_size(names) + 1, sizeof *columns);
+    fields found = {.columns = columns};
+    if (names && !list_named(part->table, names, &found))
+        return true;
+    if (binding->options.columns || !width_of(&slot->port) ||
+        !narrow(binding, part, width_of(&slot->port), &found))
+        return false;
+    CAL_EACH (column, found.columns, found.count)
+        if (cal_column_holds_text(*column))
+            return false;
+    return true;
+}
+
+/* {"columns": [...]} for these, or for too many to print, its form. The caller frees it. */
+static char *option_for(const fields *chosen)
+{
+    json_auto_t *names = json_array();
+    CAL_EACH (column, chosen->columns, chosen->count)
+        json_array_append_new(names, cal_json_text((*column)->name));
+    CAL_AUTO char *list = json_dumps(names, 0);
+    return cal_format("{\"columns\": %s}",
+                      list && strlen(list) < MOST_OPTION_BYTES ? list : "[NAME, ...]");
+}
+
+/* A table that lacks a feature may still have as many columns as the input takes. A "y" beside an
+ * "x" is a coordinate. */
+static cal_status check_features(const cal_binding *binding, const cal_bound_table *part,
+                                 const cal_slot *slot, const fields *chosen, cal_error *err)
+{
+    const cal_table *table = part->table;
+    CAL_EACH (column, table->columns, table->column_count)
+        if (cal_slot_is_named_for_sound(slot) && !width_of(&slot->port) &&
+            cal_column_holds_text(column))
+            return cal_fail(
+                err, CAL_INVALID, "missing_input",
+                "%s is a table with text in it, such as a list of recordings, but input "
+                "'%s' takes sound; send the recordings themselves",
+                table->label, slot->port.name);
+    CAL_EACH (column, chosen->columns, chosen->count > 1 && !binding->fitted ? chosen->count : 0) {
+        bool is_coordinate = !strcasecmp((*column)->name, "y") &&
+                             (cal_table_find(table, "x") || cal_table_find(table, "X"));
+        if (!is_named_like_label(*column) || is_coordinate)
+            continue;
+        CAL_AUTO char *option = option_for(chosen);
+        return cal_fail(
+            err, CAL_INVALID, "columns_required",
+            "column '%.100s' of %s is named like a label or an index, yet input '%s' "
+            "%s would take it; add the feature that is missing, or if it is one, say so "
+            "with the fit option %s",
+            (*column)->name, table->label, slot->port.name, cal_shape_text(&slot->port.shape).text,
+            option);
+    }
+    return CAL_OK;
+}
+
+/* Once a table has settled the columns, later ones must have the same names, in any order. */
+static cal_status choose_columns(cal_binding *binding, const cal_bound_table *part,
+                                 const cal_slot *slot, fields *out, cal_error *err)
+{
+    const cal_port *input = &slot->port;
+    const cal_table *table = part->table;
     size_t width = width_of(input);
     if (binding->options.columns) {
         CAL_TRY(cal_decoder_named_columns(binding, part, &out->columns, &out->count, err));
         return !width || out->count == width ? CAL_OK : wrong_count(part, input, out, err);
     }
-    out->columns = cal_arena_alloc(binding->arena, part->table->column_count, sizeof *out->columns);
-    for (omission omitted = width ? NOTHING : TEXT; omitted <= LAST_OMISSION; omitted++) {
-        list_without(binding, part, omitted, out);
-        if (width ? out->count == width : out->count > 0)
-            return CAL_OK;
+    const json_t *settled = table->headless ? NULL : binding->columns;
+    out->columns = cal_arena_alloc(binding->arena, table->column_count + json_array_size(settled),
+                                   sizeof *out->columns);
+    const char *lacking = list_named(table, settled, out);
+    if (settled && !lacking)
+        return CAL_OK;
+    if (!narrow(binding, part, width, out)) {
+        list_without(binding, part, TEXT, out);
+        if (out->count == 0)
+            list_without(binding, part, NOTHING, out);
+        return wrong_count(part, input, out, err);
     }
-    list_without(binding, part, TEXT, out);
-    if (out->count == 0)
-        list_without(binding, part, NOTHING, out);
-    return wrong_count(part, input, out, err);
+    if (!lacking || binding->fitted)
+        return check_features(binding, part, slot, out, err);
+    CAL_AUTO char *option = option_for(out);
+    return cal_fail(
+        err, CAL_INVALID, "columns_differ",
+        "%s has no column '%.100s', which input '%s' took from an earlier table; rename "
+        "its columns, or fit it by itself and give them in the input's order, as with "
+        "the fit option %s",
+        table->label, lacking, input->name, option);
 }
 
 static void note_choice(const cal_binding *binding, const cal_bound_table *part,
@@ -135,16 +241,17 @@ static void note_choice(const cal_binding *binding, const cal_bound_table *part,
 {
     const cal_table *table = part->table;
     CAL_AUTO const cal_column **others = cal_alloc(table->column_count, sizeof *others);
-    size_t count = 0, next = 0;
+    CAL_AUTO bool *taken = cal_alloc(table->column_count, sizeof *taken);
+    CAL_EACH (column, chosen->columns, chosen->count)
+        taken[*column - table->columns] = true;
+    size_t count = 0;
     CAL_EACH (column, table->columns, table->column_count) {
-        bool is_chosen = next < chosen->count && chosen->columns[next] == column;
-        next += is_chosen;
+        bool is_chosen = taken[column - table->columns];
         if (!is_chosen && !cal_binding_uses(binding, part, column))
             others[count++] = column;
-        if (is_chosen && next == 1 && (column->counts || is_named_like_label(column)) &&
-            chosen->count > 1)
+        if (is_chosen && column == table->columns && column->counts && chosen->count > 1)
             cal_binding_note(binding, "index_column",
-                             "column '%.100s' of %s looks like an index or a label, but was given "
+                             "column '%.100s' of %s looks like an index, but was given "
                              "to input '%s'; the fit option columns chooses others",
                              column->name, table->label, input->name);
     }
@@ -155,25 +262,19 @@ static void note_choice(const cal_binding *binding, const cal_bound_table *part,
                          table->label, names);
 }
 
-/* Tables that have the same names follow the order of the first. */
-static void order_like_first(cal_binding *binding, fields *chosen)
+/* Names that repeat could not be found again. */
+static void settle_columns(cal_binding *binding, const cal_table *table, const fields *chosen)
 {
-    CAL_SCOPED(cal_map) by_name = {0};
+    if (binding->columns || table->headless)
+        return;
+    json_auto_t *names = json_array();
+    CAL_SCOPED(cal_map) seen = {0};
     CAL_EACH (column, chosen->columns, chosen->count) {
-        if (cal_map_has(&by_name, (*column)->name))
-            return;
-        cal_map_put(&by_name, (*column)->name, (void *)*column);
+        cal_map_put(&seen, (*column)->name, NULL);
+        json_array_append_new(names, cal_json_text((*column)->name));
     }
-    if (!binding->first_columns) {
-        binding->first_columns =
-            cal_arena_copy(binding->arena, chosen->columns, chosen->count, sizeof *chosen->columns);
-        binding->first_column_count = chosen->count;
-    }
-    bool alike = binding->first_column_count == chosen->count;
-    CAL_EACH (column, binding->first_columns, binding->first_column_count)
-        alike &= cal_map_has(&by_name, (*column)->name);
-    for (size_t i = 0; alike && i < chosen->count; i++)
-        chosen->columns[i] = cal_map_get(&by_name, binding->first_columns[i]->name);
+    binding->columns =
+        seen.count == chosen->count && *chosen->columns[0]->name ? json_incref(names) : NULL;
 }
 
 /* Neighbours that are stored side by side become one column of longer rows, read in one call. */
@@ -243,11 +344,11 @@ static cal_status bind(cal_binding *binding, cal_bound_table *part, cal_error *e
     if (gathers(binding, part)) {
         const cal_slot *slot = cal_binding_lone_input(binding);
         fields chosen = {0};
-        CAL_TRY(choose_columns(binding, part, &slot->port, &chosen, err));
+        CAL_TRY(choose_columns(binding, part, slot, &chosen, err));
         part->sources[slot - binding->slots].column = NULL;
         if (!binding->options.columns)
             note_choice(binding, part, &slot->port, &chosen);
-        order_like_first(binding, &chosen);
+        settle_columns(binding, part->table, &chosen);
         part->all_noted = true;
         CAL_TRY(use(binding, part, (size_t)(slot - binding->slots), chosen, err));
     }

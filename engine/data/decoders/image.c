@@ -13,6 +13,8 @@ static bool holds_pixels(const cal_binding *binding, const cal_slot *slot, const
     int64_t channels = rank == 3 ? chunk->dims[chunk->rank - 1] : 0;
     if (chunk->medium == CAL_IMAGE)
         return !whole;
+    if (chunk->problem)
+        return false;
     return binding->options.has_preprocess && chunk->dtype == CAL_U8 &&
            slot->port.shape.rank >= 3 && (rank == 2 || channels == 1 || channels == 3);
 }
@@ -28,7 +30,7 @@ static bool is_one_image(const cal_binding *binding, const cal_bound_table *part
 static bool feeds_slot(const cal_binding *binding, const cal_bound_table *part, size_t slot)
 {
     const cal_column *column = part->sources[slot].column;
-    bool by_rows = !part->feeds || part->table->kind == CAL_TABLE_FILES;
+    bool by_rows = !part->feeds || (column && cal_column_holds_files(column));
     return column && (is_one_image(binding, part, slot) ||
                       (by_rows && holds_pixels(binding, &binding->slots[slot], column, false)));
 }
@@ -41,6 +43,27 @@ static bool suits(const cal_binding *binding, const cal_bound_table *part)
     return false;
 }
 
+/* The example is ImageNet's steps, as far as they suit the input. */
+static cal_status ask_for_steps(const cal_port *input, cal_error *err)
+{
+    cal_preprocess steps;
+    CAL_TRY(cal_preprocess_parse(NULL, &steps, err));
+    CAL_TRY(cal_preprocess_adapt(&steps, input, err));
+    bool is_fixed = cal_preprocess_is_fixed(&steps), is_float = cal_dtype_is_float(input->dtype);
+    const char *values = !is_float ? ""
+                         : steps.order == CAL_ORDER_GRAY
+                             ? "\"mean\": 0.5, \"std\": 0.5"
+                             : "\"mean\": [0.485, 0.456, 0.406], \"std\": [0.229, 0.224, 0.225]";
+    return cal_fail(
+        err, CAL_INVALID, "preprocess_required",
+        "the data set holds images, and only you know how input '%s' %s expects them; "
+        "give the fit option preprocess, such as {\"preprocess\": {%s%s%s}}, where {} "
+        "gives %s, or put a preprocessor_config.json in the archive or beside the model",
+        input->name, cal_shape_text(&input->shape).text,
+        is_fixed ? "" : "\"resize\": 256, \"crop\": 224", !is_fixed && is_float ? ", " : "", values,
+        is_float ? "pixels / 255" : "the pixels as they are");
+}
+
 static cal_status load_steps(cal_binding *binding, const cal_port *input, cal_preprocess *out,
                              cal_error *err)
 {
@@ -49,13 +72,7 @@ static cal_status load_steps(cal_binding *binding, const cal_port *input, cal_pr
     CAL_TRY(cal_companions_load_processor(&binding->dataset->companions,
                                           CAL_NAMES("image_processor"), &config, &source, err));
     if (!config)
-        return cal_fail(
-            err, CAL_INVALID, "preprocess_required",
-            "the data set holds images, and only you know how input '%s' %s expects them; give "
-            "the fit option preprocess, such as {\"resize\": 256, \"crop\": 224, \"mean\": "
-            "[0.485, 0.456, 0.406], \"std\": [0.229, 0.224, 0.225]}, {} for pixels / 255, or a "
-            "preprocessor_config.json, or put one such file in the archive or beside the model",
-            input->name, cal_shape_text(&input->shape).text);
+        return ask_for_steps(input, err);
     cal_binding_note(binding, "preprocess_from_archive",
                      "images are prepared as the %s that came with them or the model says", source);
     return cal_preprocess_parse(config, out, err);
@@ -105,7 +122,7 @@ static cal_status read_array(const cal_sample_input *piece, bool decode, cal_ima
         !(shape->rank == 2 || (shape->rank == 3 && (shape->dims[2] == 1 || shape->dims[2] == 3))))
         return cal_fail(err, CAL_INVALID, "invalid_image", "%s has no pixels; remove it",
                         cal_cell_text(&piece->cell).text);
-    *out = (cal_image){(size_t)shape->dims[1], (size_t)shape->dims[0], NULL};
+    *out = (cal_image){(size_t)shape->dims[1], (size_t)shape->dims[0], NULL, 0};
     if (!decode)
         return CAL_OK;
     CAL_TRY(cal_image_allocate(out, err));
@@ -121,15 +138,17 @@ static cal_status read_pixels(const cal_binding *binding, const cal_sample_input
 {
     if (piece->cell.column->chunks[0].medium != CAL_IMAGE)
         return read_array(piece, decode, out, err);
-    return cal_image_read(piece->cell.column->chunks[piece->cell.row].extent,
-                          cal_cell_text(&piece->cell).text, &binding->limits, decode, out, err);
+    cal_extent file;
+    CAL_TRY(cal_cell_file(&piece->cell, &file, err));
+    return cal_image_read(file, cal_cell_text(&piece->cell).text, &binding->limits, decode, out,
+                          err);
 }
 
 static cal_status describe(const cal_binding *binding, const cal_sample_input *piece,
                            cal_shape *out, cal_error *err)
 {
     const cal_preprocess *steps = piece->source->plan;
-    cal_image size = {1, 1, NULL};
+    cal_image size = {.width = 1, .height = 1};
     if (!cal_preprocess_is_fixed(steps))
         CAL_TRY(read_pixels(binding, piece, false, &size, err));
     *out = cal_preprocess_shape(steps, &size);
@@ -143,8 +162,8 @@ static cal_status read_sample(const cal_binding *binding, const cal_sample_input
 {
     CAL_SCOPED(cal_image) image = {0};
     CAL_TRY(read_pixels(binding, piece, true, &image, err));
-    return cal_preprocess_run(piece->source->plan, &image, &piece->slot->port, &binding->limits,
-                              out, err);
+    return cal_preprocess_run(piece->source->plan, &image, cal_cell_text(&piece->cell).text,
+                              &piece->slot->port, &binding->limits, out, err);
 }
 
 const cal_decoder cal_image_decoder = {

@@ -12,21 +12,34 @@ static bool suits(const cal_binding *binding, const cal_bound_table *part)
     return part->table->column_count > 0 && is_raw(part->table->columns);
 }
 
+/* 0 if the input leaves that open. */
+static double sample_bytes(const cal_port *input)
+{
+    double size_bytes = input->shape.rank < 0 ? 0 : (double)cal_dtype_bytes(input->dtype);
+    for (int axis = 1; axis < input->shape.rank; axis++)
+        size_bytes *= (double)CAL_MAX(input->shape.dims[axis], 0);
+    return size_bytes;
+}
+
+bool cal_raw_fills(const cal_port *input, size_t size_bytes)
+{
+    double row_bytes = sample_bytes(input);
+    return row_bytes > 0 && row_bytes <= (double)size_bytes && size_bytes % (size_t)row_bytes == 0;
+}
+
 static cal_status give_shape(cal_binding *binding, const cal_bound_table *part,
                              const cal_port *input, const cal_column **column, cal_error *err)
 {
     const cal_chunk *bytes = (*column)->chunks;
     cal_cell_label label = cal_path_text((*column)->path);
     cal_tensor array = {(*column)->name, input->dtype, input->shape, NULL};
-    double row_bytes = input->shape.rank < 0 ? 0 : (double)cal_dtype_bytes(input->dtype);
-    for (int axis = 1; axis < array.shape.rank; axis++)
-        row_bytes *= (double)CAL_MAX(array.shape.dims[axis], 0);
+    double row_bytes = sample_bytes(input);
     if (row_bytes == 0)
         return cal_fail(err, CAL_INVALID, "shape_mismatch",
                         "%s is raw values, and input '%s' %s does not fix the shape of a sample; "
                         "save them as npy",
                         label.text, input->name, cal_shape_text(&input->shape).text);
-    if (row_bytes > (double)bytes->rows || bytes->rows % (size_t)row_bytes)
+    if (!cal_raw_fills(input, bytes->rows))
         return cal_fail(err, CAL_INVALID, "shape_mismatch",
                         "%s has %zu bytes, but a sample of input '%s', %s %s, has %.0f; write "
                         "whole samples of that type, or save them as npy",

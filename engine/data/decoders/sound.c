@@ -15,40 +15,24 @@ typedef struct {
 
 typedef struct {
     cal_sound_steps steps;
+    const cal_column *files;
     clip *clips; /* one for each file */
     size_t count;
 } sound_plan;
 
+/* The column of recordings, or NULL. */
+static const cal_column *find_recordings(const cal_binding *binding, const cal_bound_table *part)
+{
+    const cal_slot *slot = cal_binding_sound_input(binding);
+    const cal_column *column = part->table->kind == CAL_TABLE_FILES ? part->table->columns
+                               : slot ? part->sources[slot - binding->slots].column
+                                      : NULL;
+    return column && column->chunks[0].medium == CAL_SOUND ? column : NULL;
+}
+
 static bool suits(const cal_binding *binding, const cal_bound_table *part)
 {
-    (void)binding;
-    return part->table->kind == CAL_TABLE_FILES &&
-           part->table->columns[0].chunks[0].medium == CAL_SOUND;
-}
-
-static cal_slot *find_slot(const cal_binding *binding, const char *const *names)
-{
-    CAL_EACH (slot, binding->slots, binding->input_count)
-        if (cal_is_one_of(slot->array, names))
-            return slot;
-    return NULL;
-}
-
-/* The input that has a usual name for sound, or else the only one of floats that needs data. */
-static cal_slot *find_sound_slot(const cal_binding *binding)
-{
-    cal_slot *found = find_slot(binding, CAL_NAMES("sound"));
-    if (!found)
-        found =
-            find_slot(binding, CAL_NAMES("input_features", "input_values", "audio", "waveform"));
-    CAL_EACH (slot, binding->slots, found ? 0 : binding->input_count) {
-        if (!cal_slot_needs_data(slot) || !cal_dtype_is_float(slot->port.dtype))
-            continue;
-        if (found)
-            return find_slot(binding, CAL_NAMES("input", "x"));
-        found = slot;
-    }
-    return found;
+    return find_recordings(binding, part) != NULL;
 }
 
 static cal_status load_steps(cal_binding *binding, cal_sound_steps *out, cal_error *err)
@@ -115,11 +99,13 @@ static cal_status put_values(void *user, const float *values, size_t count, cal_
 static cal_status add_clip(cal_binding *binding, cal_bound_table *part, sound_plan *plan,
                            cal_error *err)
 {
-    const cal_chunk *file = &part->table->columns[0].chunks[plan->count];
+    cal_cell cell = {part->table, plan->files, plan->count, false};
+    cal_extent file;
+    CAL_TRY(cal_cell_file(&cell, &file, err));
     const cal_sound_steps *steps = &plan->steps;
-    cal_cell_label label = cal_path_text(file->path);
+    cal_cell_label label = cal_cell_text(&cell);
     cal_recording recording;
-    CAL_TRY(cal_recording_describe(file->extent, label.text, &binding->limits, &recording, err));
+    CAL_TRY(cal_recording_describe(file, label.text, &binding->limits, &recording, err));
     clip *added = &plan->clips[plan->count++];
     *added = (clip){part->samples, .rate = steps->rate ? steps->rate : recording.rate};
     added->length = cal_recording_length(&recording, added->rate);
@@ -137,14 +123,15 @@ static cal_status add_clip(cal_binding *binding, cal_bound_table *part, sound_pl
                         "{\"sound\": {\"chunk\": LENGTH}}, or send less",
                         label.text, added->length, CAL_MAX_SOUND_VALUES);
     return samples == 1 ? CAL_OK
-                        : cal_recording_read(file->extent, label.text, added->rate, put_values,
+                        : cal_recording_read(file, label.text, added->rate, put_values,
                                              &(destination){spill, &added->decoded, NULL}, err);
 }
 
 static cal_status settle_rate(cal_binding *binding, const sound_plan *plan, cal_slot *rate_slot,
                               cal_error *err)
 {
-    int64_t rate = plan->clips[0].rate;
+    int64_t rate = binding->sound_rate =
+        binding->sound_rate ? binding->sound_rate : plan->clips[0].rate;
     CAL_EACH (other, plan->clips, plan->count)
         if (other->rate != rate)
             return cal_fail(err, CAL_INVALID, "sampling_rate_required",
@@ -165,15 +152,18 @@ static cal_status settle_rate(cal_binding *binding, const sound_plan *plan, cal_
 
 static cal_status bind(cal_binding *binding, cal_bound_table *part, cal_error *err)
 {
-    const cal_column *files = part->table->columns;
-    cal_slot *slot = find_sound_slot(binding);
+    const cal_column *files = find_recordings(binding, part);
+    cal_slot *slot = cal_binding_sound_input(binding);
     if (!slot)
         return CAL_OK;
-    cal_slot *rate_slot = find_slot(binding, CAL_NAMES("sr", "sample_rate", "sampling_rate"));
+    cal_slot *rate_slot =
+        cal_binding_named_input(binding, CAL_NAMES("sr", "sample_rate", "sampling_rate"));
     sound_plan *plan = cal_arena_alloc(binding->arena, 1, sizeof *plan);
-    plan->clips = cal_arena_alloc(binding->arena, files->chunk_count, sizeof *plan->clips);
-    CAL_TRY(settle_steps(binding, &slot->port, rate_slot, &plan->steps, err));
-    while (plan->count < files->chunk_count)
+    plan->files = files;
+    plan->clips = cal_arena_alloc(binding->arena, part->table->records, sizeof *plan->clips);
+    CAL_TRY(settle_steps(binding, &(cal_port){slot->port.name, slot->port.dtype, slot->stacked},
+                         rate_slot, &plan->steps, err));
+    while (plan->count < part->table->records)
         CAL_TRY(add_clip(binding, part, plan, err));
     CAL_TRY(settle_rate(binding, plan, rate_slot, err));
     part->counted = true;
@@ -214,7 +204,7 @@ static cal_status describe(const cal_binding *binding, const cal_sample_input *p
     (void)err;
     const sound_plan *plan = piece->source->plan;
     const cal_sound_steps *steps = &plan->steps;
-    const cal_shape *declared = &piece->slot->port.shape;
+    const cal_shape *declared = &piece->slot->stacked;
     int64_t length = (int64_t)length_of(steps, clip_of(plan, piece->cell.row));
     if (steps->mels && piece->slot->role == CAL_ROLE_MASK)
         *out = (cal_shape){1, {length / steps->hop}};
@@ -260,12 +250,14 @@ static cal_status read_sample(const cal_binding *binding, const cal_sample_input
             values[i] = i * (size_t)CAL_MAX(steps->hop, 1) < leading + real;
         return cal_decoder_write(piece, CAL_F32, values, count, out, err);
     }
-    const cal_chunk *file = &piece->cell.column->chunks[source - plan->clips];
+    cal_cell cell = {piece->cell.table, plan->files, (size_t)(source - plan->clips), false};
+    cal_extent file;
+    CAL_TRY(cal_cell_file(&cell, &file, err));
     CAL_TRY(source->decoded.size_bytes
                 ? cal_extent_read(source->decoded, first * sizeof *values, values + leading,
                                   real * sizeof *values, err)
-                : cal_recording_read(file->extent, cal_path_text(file->path).text, source->rate,
-                                     put_values, &(destination){.next = values + leading}, err));
+                : cal_recording_read(file, cal_cell_text(&cell).text, source->rate, put_values,
+                                     &(destination){.next = values + leading}, err));
     if (steps->normalize)
         normalize(values + leading, real);
     if (steps->mels)

@@ -21,29 +21,12 @@ typedef struct {
     size_t lead;       /* the special tokens that start each sequence of running text */
 } text_plan;
 
-/* The input for token ids: one with a usual name, or else the only one, if it is of integers. */
-static const cal_slot *find_ids_slot(const cal_binding *binding)
-{
-    CAL_EACH (slot, binding->slots, binding->input_count)
-        if (slot->role == CAL_ROLE_IDS)
-            return slot;
-    const cal_slot *found = NULL;
-    CAL_EACH (slot, binding->slots, binding->input_count) {
-        if (slot->role != CAL_ROLE_NONE || !cal_slot_needs_data(slot))
-            continue;
-        if (found || (slot->port.dtype != CAL_I64 && slot->port.dtype != CAL_I32))
-            return NULL;
-        found = slot;
-    }
-    return found;
-}
-
 static bool suits(const cal_binding *binding, const cal_bound_table *part)
 {
     const cal_table *table = part->table;
     if (table->kind == CAL_TABLE_TEXT)
         return true;
-    const cal_slot *slot = find_ids_slot(binding);
+    const cal_slot *slot = cal_binding_ids_input(binding);
     if (!slot)
         return false;
     const cal_column *bound = part->sources[slot - binding->slots].column;
@@ -339,7 +322,7 @@ static size_t count_samples(const text_plan *plan)
 
 static cal_status bind(cal_binding *binding, cal_bound_table *part, cal_error *err)
 {
-    const cal_slot *ids = find_ids_slot(binding);
+    const cal_slot *ids = cal_binding_ids_input(binding);
     const cal_table *table = part->table;
     if (!ids)
         return cal_fail(err, CAL_INVALID, "missing_input",

@@ -3,6 +3,7 @@
 #include "engine/base/json.h"
 #include "engine/base/text.h"
 #include "engine/data/decoders/decoders.h"
+#include "engine/data/feed/batch_axis.h"
 #include "engine/data/feed/roles.h"
 #include "engine/data/formats/paths.h"
 
@@ -33,22 +34,6 @@ bool cal_binding_uses(const cal_binding *binding, const cal_bound_table *part,
     return false;
 }
 
-/* The only array that is left. Text and the like count only when there is nothing else, so that
- * the error says what is wrong with them. */
-static const cal_column *lone_array(const cal_binding *binding, const cal_bound_table *part)
-{
-    const cal_column *lone = NULL;
-    CAL_EACH (column, part->table->columns, part->table->column_count) {
-        if (cal_binding_uses(binding, part, column) ||
-            (cal_column_problem(column) && part->table->column_count > 1))
-            continue;
-        if (lone)
-            return NULL;
-        lone = column;
-    }
-    return lone;
-}
-
 char *cal_binding_list_columns(const cal_binding *binding, const cal_bound_table *part, bool all)
 {
     CAL_AUTO const cal_column **columns = cal_alloc(part->table->column_count + 1, sizeof *columns);
@@ -65,34 +50,13 @@ static cal_status check_labels(const cal_binding *binding, const cal_bound_table
     if (binding->slot_count == binding->input_count)
         return CAL_OK;
     const cal_column *column = part->sources[binding->input_count].column;
-    if (column && column->chunks[0].medium != CAL_IMAGE && column->chunks[0].medium != CAL_SOUND)
+    if (column && !cal_column_holds_files(column))
         return CAL_OK;
     CAL_AUTO char *names = cal_binding_list_columns(binding, part, true);
     return cal_fail(err, CAL_INVALID, "missing_labels",
                     "there is no array '%s' in %s to take labels from (it has: %s); name one of "
                     "those, or add the labels",
                     binding->slots[binding->input_count].array, part->table->label, names);
-}
-
-/* Returns whether any input found an array by its name. */
-static bool find_columns(const cal_binding *binding, cal_bound_table *part)
-{
-    bool named = false;
-    for (size_t i = 0; i < binding->slot_count; i++) {
-        const cal_column *column = cal_table_find(part->table, binding->slots[i].array);
-        part->sources[i].column = column;
-        /* Annotations often list the images' paths under the input's name. */
-        bool lists_images =
-            column && cal_column_problem(column) && cal_dataset_files(binding->dataset);
-        named |= column && !lists_images && i < binding->input_count;
-    }
-    const cal_slot *slot = cal_binding_lone_input(binding);
-    if (slot && !part->sources[slot - binding->slots].column) {
-        const cal_column *column = lone_array(binding, part);
-        if (column && (!slot->renamed || !*column->name))
-            part->sources[slot - binding->slots].column = column;
-    }
-    return named;
 }
 
 /* The source that sets the number of samples. */
@@ -113,29 +77,6 @@ static bool is_one_sample(const cal_table *table, const cal_slot *slot, const ca
 {
     return column->scalar || ((table->packed || table->one_line) && cal_column_rows(column) > 0 &&
                               column->chunks[0].rank + 2 == slot->port.shape.rank);
-}
-
-static bool has_other_files(const cal_dataset *dataset)
-{
-    return dataset->table_count > 1 || dataset->next_rank != CAL_RANK_NONE;
-}
-
-/* JSON in an archive may as well be a list of classes, a mean or a training log. */
-static bool is_other_json(const cal_binding *binding, const cal_bound_table *part)
-{
-    const cal_dataset *dataset = binding->dataset;
-    if (!has_other_files(dataset) || !cal_table_is_json(part->table))
-        return false;
-    size_t leading = leading_slot(binding, part);
-    if (leading == binding->slot_count || cal_column_problem(part->sources[leading].column))
-        return true;
-    const cal_column *column = part->sources[leading].column;
-    int rank = binding->slots[leading].port.shape.rank;
-    bool has_numbers_alone = column->chunks[0].rank == 0 && rank > 1;
-    return column->scalar || cal_dataset_files(dataset) ||
-           (has_numbers_alone &&
-            (rank > 2 || !part->table->one_line || binding->has_arrays ||
-             cal_decoder_for(binding, part) || dataset->next_rank == CAL_RANK_SOUND));
 }
 
 static cal_status check_rows(const cal_bound_table *part, const cal_column *leading,
@@ -160,6 +101,8 @@ static cal_status settle_source(const cal_binding *binding, cal_bound_table *par
         cal_binding_note(binding, "constant_unused",
                          "%s has an array for input '%s', which is used instead of the constant",
                          part->table->label, slot->port.name);
+    if (!source->decoder && column->scalar && cal_column_problem(column))
+        return cal_cell_describe(&(cal_cell){part->table, column, 0, false}, &(cal_tensor){0}, err);
     if (part->table->kind == CAL_TABLE_RECORDS)
         return CAL_OK;
     source->shared =
@@ -226,6 +169,8 @@ static void list_files(cal_binding *binding, const cal_bound_table *part)
             list_file(binding, file->path);
     } else if (table->column_count == 0 || !table->columns->path) {
         list_file(binding, table->path);
+        CAL_EACH (path, table->later_paths, table->later_count)
+            list_file(binding, *path);
     } else {
         CAL_EACH (source, part->sources, binding->slot_count)
             if (source->column)
@@ -242,36 +187,26 @@ static bool is_one_run(const cal_table *table)
     return false;
 }
 
-/* On the second look, JSON that was passed over is taken if a decoder can use it. A list of strings
- * beside other files is still likelier to be their classes. */
-static bool is_passed_over(const cal_binding *binding, cal_bound_table *part, bool second_look)
+/* A row of Parquet may give both an image and its caption. */
+static cal_status decode(cal_binding *binding, cal_bound_table *part, cal_error *err)
 {
-    if (find_columns(binding, part) || !is_other_json(binding, part))
-        return second_look;
-    const cal_table *table = part->table;
-    const cal_dataset *dataset = binding->dataset;
-    const cal_column *first = table->kind == CAL_TABLE_DOCUMENT ? table->columns : NULL;
-    bool is_settings = first && first->scalar && !cal_table_find(table, "text") &&
-                       !cal_table_find(table, "messages");
-    bool is_list = first && !*first->name && dataset->next_rank != CAL_RANK_NONE;
-    return !second_look || is_settings || is_list || dataset->next_rank == CAL_RANK_SOUND ||
-           !cal_decoder_for(binding, part);
+    const cal_decoder *decoder = cal_decoder_for(binding, part);
+    if (decoder)
+        CAL_TRY(decoder->bind(binding, part, err));
+    if (decoder == &cal_image_decoder && cal_text_decoder.suits(binding, part))
+        return cal_text_decoder.bind(binding, part, err);
+    return cal_batch_axis_bind(binding, part, err);
 }
 
-static cal_status add_part(cal_binding *binding, const cal_table *table, bool second_look,
-                           bool *taken, cal_error *err)
+static cal_status add_part(cal_binding *binding, const cal_table *table, cal_error *err)
 {
     cal_bound_table part = {.table = table,
                             .first_sample = binding->samples,
                             .feeds = binding->options.feeds || is_one_run(table)};
     part.sources = cal_arena_alloc(binding->arena, binding->slot_count, sizeof *part.sources);
-    if (is_passed_over(binding, &part, second_look))
-        return CAL_OK;
-    *taken = true;
+    cal_binding_find_columns(binding, &part);
     binding->used.csv |= cal_equal(table->format, "csv");
-    const cal_decoder *decoder = cal_decoder_for(binding, &part);
-    if (decoder)
-        CAL_TRY(decoder->bind(binding, &part, err));
+    CAL_TRY(decode(binding, &part, err));
     if (!part.counted || part.samples > 0)
         CAL_TRY(settle_part(binding, &part, err));
     CAL_AUTO char *unused = cal_binding_list_columns(binding, &part, false);
@@ -292,17 +227,8 @@ static cal_status add_parts(cal_binding *binding, cal_error *err)
     cal_dataset *dataset = binding->dataset;
     if (binding->slot_count > binding->input_count && cal_dataset_files(dataset))
         CAL_TRY(cal_dataset_label_files(dataset, binding->slots[binding->input_count].array, err));
-    binding->has_arrays = cal_dataset_has_arrays(dataset);
-    CAL_AUTO bool *taken = cal_alloc(dataset->table_count + 1, sizeof *taken);
-    for (int look = 0; look < 2 && binding->samples == 0; look++)
-        for (size_t i = 0; i < dataset->table_count; i++)
-            CAL_TRY(add_part(binding, &dataset->tables[i], look == 1, &taken[i], err));
-    for (size_t i = 0; i < dataset->table_count; i++)
-        if (!taken[i])
-            cal_binding_note(binding, "json_skipped",
-                             "passed over JSON files that name none of the model's inputs, such "
-                             "as %s",
-                             dataset->tables[i].label);
+    CAL_EACH (table, dataset->tables, dataset->table_count)
+        CAL_TRY(add_part(binding, table, err));
     return CAL_OK;
 }
 
@@ -320,9 +246,13 @@ static cal_status open_dataset(cal_binding *binding, const cal_feed_request *req
         .wanted = {names, lone && !lone->renamed, .classes = request->labels != NULL},
         .files = binding->options.files,
         .csv = binding->options.csv};
+    what.csv.texts = cal_binding_ids_input(binding) ? binding->options.columns : NULL;
     CAL_TRY(cal_dataset_open(&what, &binding->dataset, err));
     binding->dataset->companions.model = request->model;
-    return cal_roles_complete_pasts(binding, err);
+    CAL_TRY(cal_roles_complete_pasts(binding, err));
+    CAL_TRY(cal_binding_choose_files(binding, err));
+    cal_binding_settle_carries(binding);
+    return CAL_OK;
 }
 
 static cal_status check_outcome(const cal_binding *binding, bool inherited, cal_error *err)
@@ -339,7 +269,7 @@ static cal_status check_outcome(const cal_binding *binding, bool inherited, cal_
         {options->has_preprocess && !binding->used.preprocess, "preprocess_unused",
          "preprocess is for image files and uint8 arrays of shape [N, H, W] or [N, H, W, 3]"},
         {options->has_sound && !binding->used.sound, "option_unused",
-         "the steps for sound are for WAV, FLAC and Ogg files"},
+         "the steps for sound are for recordings"},
         {options->text.given && !binding->used.text, "option_unused",
          "text is for untokenized texts"},
         {options->columns && !binding->used.columns, "option_unused",
@@ -363,6 +293,8 @@ cal_status cal_binding_open(const cal_feed_request *request, cal_binding *out, c
                                          : json_deep_copy(request->options));
     out->files = json_pack("{s:i, s:[], s:{}}", "count", 0, "paths", "folders");
     out->used_files = request->used_files;
+    out->columns = json_is_array(request->columns) ? json_deep_copy(request->columns) : NULL;
+    out->fitted = request->fitted;
     out->limits = request->limits;
     out->outputs = request->outputs;
     out->output_count = request->output_count;
@@ -370,11 +302,6 @@ cal_status cal_binding_open(const cal_feed_request *request, cal_binding *out, c
     CAL_TRY(cal_binding_make_slots(out, request, err));
     CAL_TRY(open_dataset(out, request, err));
     CAL_TRY(add_parts(out, err));
-    while (out->samples == 0 && out->dataset->next_rank != CAL_RANK_NONE) {
-        CAL_TRY(cal_dataset_open_more(out->dataset, err));
-        CAL_TRY(add_parts(out, err));
-    }
-    cal_dataset_note_skipped(out->dataset);
     return check_outcome(out, request->inherited, err);
 }
 
@@ -384,6 +311,7 @@ void cal_binding_clear(cal_binding *binding)
     cal_dataset_free(binding->dataset);
     json_decref(binding->kept);
     json_decref(binding->files);
+    json_decref(binding->columns);
     cal_arena_free(binding->arena);
     *binding = (cal_binding){0};
 }

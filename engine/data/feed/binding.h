@@ -19,10 +19,13 @@ typedef enum {
 /* A model's input, or the labels, which come last and may have any shape. */
 typedef struct {
     cal_port port;
+    int batch_axis;
+    cal_shape stacked;        /* the port's shape, with that axis first */
     const char *array;        /* its name in the data */
     const json_t *constant;   /* for where the data lacks it, or NULL */
     const char *carried_from; /* an output's name, or NULL */
     bool renamed, is_labels;
+    bool carry_inferred; /* from the names and shapes of the model's ports */
     cal_input_role role;
     bool implied; /* where the data lacks it, it follows from the other inputs */
     cal_shape implied_shape;
@@ -65,15 +68,19 @@ typedef struct {
     size_t part_count, samples;
     json_t *files;      /* what cal_feed_files() gives */
     json_t *used_files; /* the request's, while it is being opened */
-    bool has_carry, has_past, has_arrays;
+    bool has_carry, has_past;
+    bool fitted; /* as in the request */
 
     /* The text decoder's. */
     const struct cal_text_settings *text_settings;
     bool has_read_text_files;
 
-    /* The fields decoder's: the columns that the first table gave to the lone input. */
-    const cal_column **first_columns;
-    size_t first_column_count;
+    /* The sound decoder's: the rate of the recordings so far, or 0. */
+    int64_t sound_rate;
+
+    /* The fields decoder's: the names of the columns that the lone input takes, or NULL until a
+     * table with a header has settled them. */
+    json_t *columns;
 } cal_binding;
 
 /* Clear *out, which starts zeroed, after a failure too. */
@@ -84,6 +91,9 @@ void cal_binding_clear(cal_binding *binding);
 cal_status cal_binding_make_slots(cal_binding *binding, const cal_feed_request *request,
                                   cal_error *err);
 
+/* Once the files are chosen: an input that the data gives is not carried unless `carry` says so. */
+void cal_binding_settle_carries(cal_binding *binding);
+
 const cal_bound_table *cal_binding_part(const cal_binding *binding, size_t sample);
 
 #define cal_binding_note(binding, ...) cal_note((binding)->dataset->notes, __VA_ARGS__)
@@ -92,6 +102,20 @@ bool cal_slot_needs_data(const cal_slot *slot);
 
 /* The only input that needs data, or NULL. It takes an array of any name. */
 const cal_slot *cal_binding_lone_input(const cal_binding *binding);
+
+/* The first input whose array has one of the names, or NULL. */
+cal_slot *cal_binding_named_input(const cal_binding *binding, const char *const *names);
+
+/* The input that takes each kind of data, or NULL (takes.c). */
+const cal_slot *cal_binding_ids_input(const cal_binding *binding);
+cal_slot *cal_binding_sound_input(const cal_binding *binding);
+bool cal_slot_is_named_for_sound(const cal_slot *slot);
+
+/* Tells the data set what the model takes, and has it choose its files. */
+cal_status cal_binding_choose_files(cal_binding *binding, cal_error *err);
+
+/* Matches the table's columns to the inputs. Returns whether any found numbers under its name. */
+bool cal_binding_find_columns(const cal_binding *binding, cal_bound_table *part);
 
 bool cal_binding_uses(const cal_binding *binding, const cal_bound_table *part,
                       const cal_column *column);

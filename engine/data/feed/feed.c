@@ -1,6 +1,7 @@
 #include "engine/data/feed/feed.h"
 
 #include "engine/base/text.h"
+#include "engine/data/feed/batch_axis.h"
 #include "engine/data/feed/constants.h"
 #include "engine/data/feed/roles.h"
 #include "engine/data/feed/sample_input.h"
@@ -46,7 +47,7 @@ static cal_status read_slot(const cal_feed *feed, size_t batch, size_t slot, cal
     }
     for (size_t row = samples; row < rows && row_bytes > 0; row++)
         memcpy(data + row * row_bytes, data + row % samples * row_bytes, row_bytes);
-    return CAL_OK;
+    return first.stacks ? cal_batch_axis_restore(tensor, first.slot->batch_axis, err) : CAL_OK;
 }
 
 /* `inputs` starts with the `data_count` tensors that came from the data. */
@@ -143,9 +144,10 @@ static cal_status try_constants(cal_feed *feed, cal_error *err)
         if (binding->slots[i].carried_from && !binding->slots[i].constant &&
             !binding->parts[0].sources[i].column)
             cal_binding_note(binding, "carry_from_zeros",
-                             "carried input '%s' starts as zeros of shape %s; constants can give "
+                             "input '%s' is carried from output '%s', and starts as zeros of shape "
+                             "%s; constants can give "
                              "another start",
-                             batch.inputs.items[i].name,
+                             batch.inputs.items[i].name, binding->slots[i].carried_from,
                              cal_shape_text(&batch.inputs.items[i].shape).text);
     return CAL_OK;
 }
@@ -192,6 +194,11 @@ json_t *cal_feed_notes(const cal_feed *feed)
 json_t *cal_feed_files(const cal_feed *feed)
 {
     return feed->binding.files;
+}
+
+json_t *cal_feed_columns(const cal_feed *feed)
+{
+    return feed->binding.columns;
 }
 
 bool cal_feed_has_carry(const cal_feed *feed)

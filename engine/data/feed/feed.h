@@ -13,8 +13,12 @@ typedef struct {
     /* The options are another data set's. Those that prepare samples hold where they apply, and
      * those that choose files and samples are passed over. */
     bool inherited;
+    bool fitted; /* a fit has accepted the data set, so no doubt about its files is an error now */
+    const json_t
+        *columns; /* what cal_feed_columns() gave for the calibration's first table, or NULL */
     const cal_port *inputs;
     size_t input_count;
+    const int *batch_axes; /* for each input, the axis that counts samples; NULL if all are 0 */
     const cal_port
         *outputs; /* or NULL; they tell a carried state, and a model that generates text */
     size_t output_count;
@@ -55,6 +59,9 @@ json_t *cal_feed_notes(const cal_feed *feed); /* borrowed [{code, detail}] */
 /* The files that gave samples, borrowed: {count, paths, folders: {folder: count}}. Each list stops
  * at 100 entries. */
 json_t *cal_feed_files(const cal_feed *feed);
+
+/* The names of the columns that feed the model's only input, in order, or NULL. Borrowed. */
+json_t *cal_feed_columns(const cal_feed *feed);
 
 /* Overwrites *out, and leaves it empty on failure. Thread-safe, in any order. Memory does not grow
  * with the number of batches read. */

@@ -58,7 +58,10 @@ static cal_status fit(const cal_bound_table *part, cal_sample_input *piece, cal_
                           (scalar || declared->dims[0] != 1);
     if (is_whole_input && cal_shape_fit_verbatim(declared, &piece->shape))
         return CAL_OK;
-    piece->stacks = cal_shape_fit_sample(declared, &piece->shape);
+    int axis = piece->slot->batch_axis;
+    if (axis && piece->shape.rank == declared->rank && piece->shape.dims[axis] == 1)
+        piece->shape = cal_shape_move_axis(&piece->shape, axis, 0);
+    piece->stacks = cal_shape_fit_sample(&piece->slot->stacked, &piece->shape);
     return piece->stacks ? CAL_OK : misfit(piece, false, err);
 }
 

@@ -9,7 +9,7 @@ typedef struct {
     cal_cell cell;
     cal_dtype stored_dtype;
     cal_shape shape; /* of the tensor for a batch of this sample alone */
-    bool stacks;     /* along the first axis; otherwise it is the whole tensor */
+    bool stacks;     /* `shape` has the batch axis first; otherwise it is the whole tensor */
 } cal_sample_input;
 
 /* Checks it against the input's shape. The sample's part must have a column for the slot. */

@@ -18,9 +18,9 @@ static cal_status note_batching(const cal_sample_input *piece, survey *found, ca
     const cal_slot *slot = piece->slot;
     if (!piece->stacks && !piece->source->shared)
         found->unstacked = slot;
-    if (!piece->stacks || slot->port.shape.rank < 1 || slot->port.shape.dims[0] < 1)
+    if (!piece->stacks || slot->port.shape.rank < 1 || slot->stacked.dims[0] < 1)
         return CAL_OK;
-    if (found->fixed && found->fixed->port.shape.dims[0] != slot->port.shape.dims[0])
+    if (found->fixed && found->fixed->stacked.dims[0] != slot->stacked.dims[0])
         return cal_fail(err, CAL_INVALID, "shape_mismatch",
                         "inputs '%s' %s and '%s' %s differ in their first axis, so it cannot count "
                         "samples; put each run in a file or line of its own and set layout to "
@@ -83,7 +83,7 @@ static cal_status choose_batch_size(const cal_binding *binding, const survey *fo
                                     cal_schedule *out, cal_error *err)
 {
     int64_t asked = binding->options.batch_size;
-    int64_t size = found->fixed ? found->fixed->port.shape.dims[0] : CAL_MAX(asked, 1);
+    int64_t size = found->fixed ? found->fixed->stacked.dims[0] : CAL_MAX(asked, 1);
     if (found->fixed && asked && asked != size)
         return cal_fail(err, CAL_INVALID, "invalid_batch_size",
                         "batch_size is %" PRId64 ", but input '%s' %s fixes it at %" PRId64

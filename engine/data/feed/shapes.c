@@ -59,7 +59,7 @@ bool cal_shape_fit_sample(const cal_shape *declared, cal_shape *shape)
     return true;
 }
 
-static cal_shape move_axis(const cal_shape *shape, int from, int to)
+cal_shape cal_shape_move_axis(const cal_shape *shape, int from, int to)
 {
     cal_shape moved = *shape;
     for (int axis = 0, source = 0; axis < shape->rank; axis++) {
@@ -73,7 +73,8 @@ const char *cal_shape_remedy(const cal_shape *declared, const cal_shape *shape)
 {
     int last = shape->rank - 1;
     if (last >= 2 && declared->rank == shape->rank) {
-        cal_shape first = move_axis(shape, last, 1), later = move_axis(shape, 1, last);
+        cal_shape first = cal_shape_move_axis(shape, last, 1),
+                  later = cal_shape_move_axis(shape, 1, last);
         bool fits_first = matches_from(1, declared, &first);
         bool fits_last = matches_from(1, declared, &later);
         if (fits_first && (!fits_last || shape->dims[last] <= shape->dims[1]))

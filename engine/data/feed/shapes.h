@@ -13,4 +13,5 @@ bool cal_shape_fit_sample(const cal_shape *declared, cal_shape *shape);
 /* The remedy for a misfit, as a clause. `shape` has a batch axis. */
 const char *cal_shape_remedy(const cal_shape *declared, const cal_shape *shape);
 
+cal_shape cal_shape_move_axis(const cal_shape *shape, int from, int to);
 cal_shape cal_shape_prepend(int64_t length, const cal_shape *shape);

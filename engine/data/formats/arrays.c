@@ -1,6 +1,6 @@
 #include "engine/data/formats/arrays.h"
 
-#include "engine/data/formats/dataset.h"
+#include "engine/data/formats/choice.h"
 
 static cal_status read_group(const cal_table *table, size_t record, cal_tensors *out,
                              cal_error *err)
@@ -9,12 +9,10 @@ static cal_status read_group(const cal_table *table, size_t record, cal_tensors 
         cal_cell cell = {table, column, record, table->kind != CAL_TABLE_RECORDS};
         if (!cell.whole && !cal_column_chunk(column, record))
             continue;
-        if (table->kind == CAL_TABLE_FILES || table->kind == CAL_TABLE_TEXT ||
-            column->chunks[0].medium == CAL_RAW_BYTES)
+        if (table->kind == CAL_TABLE_TEXT || column->chunks[0].medium == CAL_RAW_BYTES)
             return cal_fail(err, CAL_INVALID, "invalid_dataset",
-                            "images, recordings, text and raw bytes are not activations; upload "
-                            "them as a data set and call "
-                            "partial_fit, or send named arrays");
+                            "text and raw bytes are not activations; upload them as a data set and "
+                            "call partial_fit, or send named arrays");
         if (!*column->name)
             return cal_fail(err, CAL_INVALID, "invalid_dataset",
                             "%s does not name a tensor; send an npz, a safetensors file or a JSON "
@@ -28,6 +26,13 @@ static cal_status read_group(const cal_table *table, size_t record, cal_tensors 
     return CAL_OK;
 }
 
+static cal_file_use use_of(const void *user, const cal_table *table)
+{
+    (void)user;
+    return table->kind == CAL_TABLE_ARRAYS || cal_table_is_json(table) ? CAL_USE_NAMED
+                                                                       : CAL_USE_NONE;
+}
+
 cal_status cal_arrays_read(const char *path, const char *scratch, const cal_limits *limits,
                            cal_arrays_visit visit, void *user, cal_error *err)
 {
@@ -36,6 +41,9 @@ cal_status cal_arrays_read(const char *path, const char *scratch, const cal_limi
         path, scratch, *limits, {.names = no_names, .everything = true}, .verify = true};
     CAL_OWNED(cal_dataset) dataset = NULL;
     CAL_TRY(cal_dataset_open(&request, &dataset, err));
+    cal_takes takes = {
+        .use_of = use_of, .inputs = "only named arrays can be activations", .lenient = true};
+    CAL_TRY(cal_dataset_choose(dataset, &takes, err));
     size_t total = 0;
     CAL_EACH (table, dataset->tables, dataset->table_count) {
         size_t groups = table->kind == CAL_TABLE_RECORDS ? table->records : 1;

@@ -30,12 +30,14 @@ typedef struct {
     cal_csv_syntax syntax;
     size_t width;
     size_t first_line;   /* of the header, or else of the first row of values */
-    const char **header; /* NULL, or `width` names in the reading's arena */
+    const char **header; /* NULL, or `width` names in `arena` */
+    cal_arena *arena;
     bool header_is_guess;
     bool header_is_mixed; /* most of its names are numbers, so it may be a row with a bad cell */
     bool convincing;      /* it looks like a table, whatever the file is called */
 } cal_csv_layout;
 
+void cal_csv_layout_clear(cal_csv_layout *layout);
 cal_status cal_csv_find_layout(const cal_reading *reading, cal_extent text, cal_csv_layout *out,
                                cal_error *err);
 

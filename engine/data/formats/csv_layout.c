@@ -249,12 +249,17 @@ static const char **copy_header(const cal_csv_row *top, size_t width, cal_arena 
     return names;
 }
 
+void cal_csv_layout_clear(cal_csv_layout *layout)
+{
+    cal_arena_free(layout->arena);
+}
+
 cal_status cal_csv_find_layout(const cal_reading *reading, cal_extent text, cal_csv_layout *out,
                                cal_error *err)
 {
     CAL_SCOPED(sample) s = {0};
     CAL_TRY(choose_sample(reading, text, &s, err));
-    *out = (cal_csv_layout){.syntax = s.syntax};
+    *out = (cal_csv_layout){.syntax = s.syntax, .arena = cal_arena_create()};
     if (s.count == 0)
         return CAL_OK;
     /* A delimiter at the end of every line makes no column. */
@@ -280,7 +285,7 @@ cal_status cal_csv_find_layout(const cal_reading *reading, cal_extent text, cal_
     out->header_is_mixed = reading->csv.header == CAL_HEADER_AUTO && found.names_numbers &&
                            2 * found.numbers >= out->width;
     if (has_header)
-        out->header = copy_header(top, out->width, reading->arena);
+        out->header = copy_header(top, out->width, out->arena);
     cal_file_head head;
     CAL_TRY(cal_file_head_read(text, &head, err));
     const char *delimiter = strchr((const char *)head.bytes, s.syntax.delimiter);
@@ -291,7 +296,7 @@ cal_status cal_csv_find_layout(const cal_reading *reading, cal_extent text, cal_
 
 cal_status cal_csv_recognize(const cal_reading *reading, cal_extent text, bool *out, cal_error *err)
 {
-    cal_csv_layout layout = {0};
+    CAL_SCOPED(cal_csv_layout) layout = {0};
     cal_status status =
         reading->csv.given ? CAL_OK : cal_csv_find_layout(reading, text, &layout, err);
     *out = reading->csv.given || layout.convincing;

@@ -1,9 +1,11 @@
 /* What can be said of a data set before a model gives its arrays a meaning. */
 #include "engine/base/json.h"
 #include "engine/base/map.h"
-#include "engine/data/formats/dataset.h"
+#include "engine/data/formats/choice.h"
+#include "engine/data/image/image.h"
+#include "engine/data/sound/recording.h"
 
-enum { MAX_LISTED_ARRAYS = 256, MANY_LINES = 20 };
+enum { MAX_LISTED_ARRAYS = 256, MANY_LINES = 20, LONG_DOCUMENT_BYTES = 32 << 10 };
 
 /* One name's arrays in all tables: the first axis is their total, and others that vary are -1. */
 typedef struct {
@@ -14,7 +16,8 @@ typedef struct {
 
 static bool is_usable(const cal_column *column)
 {
-    return !cal_column_problem(column) || cal_column_holds_text(column);
+    return !cal_column_problem(column) || cal_column_holds_text(column) ||
+           cal_column_holds_files(column);
 }
 
 /* Extra arrays may have any length, so the one that holds the most speaks for the table. */
@@ -69,7 +72,7 @@ static void list_chunk(listing *list, const cal_column *column, const cal_chunk 
         *array = (cal_tensor){.name = column->name, .shape = shape};
         cal_map_put(&list->by_name, column->name, array);
     }
-    array->dtype = cal_dtype_common(array->dtype, chunk->dtype);
+    array->dtype = cal_dtype_common(array->dtype, cal_chunk_dtype(chunk));
     if (array->shape.rank != shape.rank)
         array->shape.rank = -1;
     array->shape.dims[0] += (int64_t)chunk->rows;
@@ -82,7 +85,7 @@ static void list_table(listing *list, const cal_table *table)
 {
     CAL_EACH (column, table->columns, table->column_count)
         CAL_EACH (chunk, column->chunks, column->chunk_count)
-            if (!chunk->problem || chunk->medium == CAL_TEXT)
+            if (!chunk->problem || chunk->medium != CAL_NUMBERS)
                 list_chunk(list, column, chunk);
 }
 
@@ -110,55 +113,88 @@ static cal_status explain_emptiness(const cal_dataset *dataset, cal_error *err)
                     "them, so send at least one");
 }
 
-/* JSON beside images or recordings is their annotation, and beside other files so is JSON with no
- * array in it. */
-static bool is_annotation(const cal_dataset *dataset, const cal_table *table)
+/* JSON with no list in it is likely a file of settings. Beside images or recordings, any JSON is
+ * likely their annotation. */
+static cal_file_use likely_use(const void *user, const cal_table *table)
 {
-    if (!cal_table_is_json(table))
-        return false;
+    const bool *has_media = user;
     const cal_column *column = main_column(table);
-    bool has_others = dataset->table_count > 1 || dataset->next_rank != CAL_RANK_NONE;
-    bool has_arrays = column && !column->scalar && !cal_column_problem(column);
-    bool is_text = column && table->kind == CAL_TABLE_RECORDS && cal_column_problem(column);
-    return cal_dataset_files(dataset) || dataset->next_rank == CAL_RANK_SOUND ||
-           (has_others && !has_arrays && !is_text);
+    if (!column || count_samples(table) == 0 ||
+        (cal_table_is_json(table) && (column->scalar || *has_media)))
+        return CAL_USE_NONE;
+    CAL_EACH (other, table->columns, table->column_count)
+        if (cal_column_holds_files(other))
+            return other->chunks->medium == CAL_IMAGE ? CAL_USE_IMAGES : CAL_USE_SOUND;
+    if (cal_column_holds_text(column))
+        return CAL_USE_TEXT;
+    return cal_table_is_json(table) && column->chunks->rank > 0 ? CAL_USE_NAMED : CAL_USE_NUMBERS;
+}
+
+static cal_status choose_likeliest(cal_dataset *dataset, cal_error *err)
+{
+    size_t counts[CAL_HOLDS_SOUND + 1] = {0};
+    CAL_EACH (file, dataset->files, dataset->file_count)
+        counts[file->contents]++;
+    size_t images = counts[CAL_HOLDS_IMAGE], recordings = counts[CAL_HOLDS_SOUND];
+    bool has_media = images + recordings > 0;
+    cal_takes takes = {.images = images >= recordings ? CAL_TAKES_SURELY : CAL_TAKES_IF_ALONE,
+                       .sound = images >= recordings ? CAL_TAKES_IF_ALONE : CAL_TAKES_SURELY,
+                       .text = true,
+                       .use_of = likely_use,
+                       .user = &has_media,
+                       .lenient = true};
+    return cal_dataset_choose(dataset, &takes, err);
+}
+
+static cal_status verify_files(const cal_dataset *dataset, cal_error *err)
+{
+    const cal_table *files = dataset->request.verify ? cal_dataset_files(dataset) : NULL;
+    const cal_limits *limits = &dataset->request.limits;
+    CAL_EACH (file, files ? files->columns->chunks : NULL, files ? files->records : 0) {
+        cal_cell_label label = cal_path_text(file->path);
+        CAL_TRY(
+            file->medium == CAL_SOUND
+                ? cal_recording_describe(file->extent, label.text, limits, &(cal_recording){0}, err)
+                : cal_image_read(file->extent, label.text, limits, false, &(cal_image){0}, err));
+    }
+    return CAL_OK;
 }
 
 cal_status cal_dataset_describe(cal_dataset *dataset, json_t **out, cal_error *err)
 {
+    CAL_TRY(choose_likeliest(dataset, err));
+    CAL_TRY(verify_files(dataset, err));
     CAL_AUTO listing *list = cal_alloc(1, sizeof *list);
     size_t samples = 0;
-    for (;;) {
-        bool documents = cal_dataset_has_documents(dataset);
-        CAL_EACH (table, dataset->tables, dataset->table_count) {
-            size_t count = is_annotation(dataset, table) ? 0 : count_samples(table);
-            samples += documents && table->kind == CAL_TABLE_TEXT ? count > 0 : count;
-            if (count > 0)
-                list_table(list, table);
-        }
-        if (samples > 0 || dataset->next_rank == CAL_RANK_NONE)
-            break;
-        CAL_TRY(cal_dataset_open_more(dataset, err));
+    bool documents = cal_dataset_has_documents(dataset);
+    CAL_EACH (table, dataset->tables, dataset->table_count) {
+        size_t count = count_samples(table);
+        samples += documents && table->kind == CAL_TABLE_TEXT ? count > 0 : count;
+        if (count > 0)
+            list_table(list, table);
     }
     cal_map_clear(&list->by_name);
     if (samples == 0)
         return explain_emptiness(dataset, err);
-    cal_dataset_note_skipped(dataset);
     *out = json_pack("{s:s, s:I, s:o, s:O}", "format", dataset->format, "samples",
                      (json_int_t)samples, "arrays", listing_json(list), "warnings", dataset->notes);
     return CAL_OK;
 }
 
+/* Documents are short, or are parted into paragraphs throughout. A stray blank line in a list makes
+ * none, and a long file taken as one sample would lose all but its start. */
 bool cal_dataset_has_documents(const cal_dataset *dataset)
 {
-    size_t files = 0, lines = 0;
-    bool paragraphs = false;
+    size_t files = 0, lines = 0, breaks = 0;
+    uint64_t size_bytes = 0;
     CAL_EACH (table, dataset->tables, dataset->table_count) {
         if (table->kind == CAL_TABLE_TEXT) {
             files++;
             lines += table->records;
-            paragraphs |= table->paragraphs;
+            breaks += table->breaks;
+            size_bytes += table->text.size_bytes;
         }
     }
-    return files > 1 && (paragraphs || lines < MANY_LINES * files);
+    return files > 1 && (lines < MANY_LINES * files ||
+                         (lines < MANY_LINES * breaks && size_bytes < LONG_DOCUMENT_BYTES * files));
 }

@@ -4,24 +4,15 @@
 #include "engine/data/formats/table.h"
 
 typedef enum {
+    CAL_HOLDS_OTHER, /* nothing that could be samples */
     CAL_HOLDS_FILES, /* it is an archive */
     CAL_HOLDS_ARRAY, /* one, which takes its name from the file's path */
+    CAL_HOLDS_ARRAYS,
     CAL_HOLDS_TABLE,
+    CAL_HOLDS_TEXT,
     CAL_HOLDS_IMAGE,
     CAL_HOLDS_SOUND,
 } cal_file_contents;
-
-/* An archive's samples are of one rank: the first that has any. So notes and lists of labels may
- * lie beside arrays, and transcripts beside recordings. */
-typedef enum {
-    CAL_RANK_ARRAYS, /* and images */
-    CAL_RANK_TENSORS,
-    CAL_RANK_SOUND,
-    CAL_RANK_CSV,
-    CAL_RANK_RAW,
-    CAL_RANK_TEXT,
-    CAL_RANK_NONE,
-} cal_file_rank;
 
 typedef enum {
     CAL_TOLD_BY_BYTES,  /* and a file that only has the extension is damaged */
@@ -36,9 +27,8 @@ typedef struct {
     bool (*sniff)(const cal_file_head *head); /* NULL if its bytes do not show it */
     cal_file_evidence evidence;
     cal_file_contents contents;
-    cal_file_rank rank;
-    /* For an array or a table. Fills a zeroed table, which the caller clears after a failure too.
-     */
+    /* NULL for archives, images and recordings. Fills a zeroed table, which the caller clears after
+     * a failure too. */
     cal_status (*index)(const cal_reading *reading, cal_table *out, cal_error *err);
 } cal_file_format;
 
@@ -46,8 +36,12 @@ typedef struct {
 cal_status cal_file_format_detect(cal_extent file, const char *path, const cal_file_format **out,
                                   cal_error *err);
 
-/* Whether a file of unknown format is named like arrays or images, so that it must be damaged. */
-bool cal_file_format_is_claimed(const char *path);
+/* The format that a path's extension stands for, or NULL. */
+const cal_file_format *cal_file_format_named(const char *path);
+
+#define CAL_SEND_INSTEAD                                                                           \
+    "send npy, npz, safetensors, JSON, JSON Lines, CSV, Parquet, UTF-8 text, images or "           \
+    "recordings, or a zip or tar of those"
 
 /* Fails, saying what a file of unknown format seems to be and what to send instead. */
 cal_status cal_file_format_refuse(cal_extent file, const char *label, cal_error *err);
@@ -59,6 +53,7 @@ cal_status cal_safetensors_index(const cal_reading *reading, cal_table *out, cal
 /* These write their values to the spill. */
 cal_status cal_json_index(const cal_reading *reading, cal_table *out, cal_error *err);
 cal_status cal_csv_index(const cal_reading *reading, cal_table *out, cal_error *err);
+cal_status cal_parquet_index(const cal_reading *reading, cal_table *out, cal_error *err);
 cal_status cal_tensor_proto_index(const cal_reading *reading, cal_table *out, cal_error *err);
 bool cal_tensor_proto_sniff(const cal_file_head *head);
 

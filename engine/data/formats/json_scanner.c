@@ -1,6 +1,7 @@
 #include "engine/data/formats/json_scanner.h"
 
 #include "engine/base/text.h"
+#include "engine/data/formats/utf8.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -15,8 +16,6 @@ enum {
     MAX_DEPTH = 1000, /* whatever the limit says, since nesting uses the stack */
 };
 
-typedef enum { UTF8, UTF16_LITTLE, UTF16_BIG } text_encoding;
-
 typedef union {
     int64_t integer;
     double real;
@@ -25,7 +24,6 @@ typedef union {
 struct cal_json_scanner {
     const cal_reading *reading;
     cal_error *err;
-    text_encoding encoding;
     uint64_t position;
     bool read_failed;
     char buffer[BUFFER_BYTES];
@@ -43,82 +41,59 @@ struct cal_json_scanner {
     cal_buffer texts[2], quoted;
     size_t strings, others; /* outside objects: strings, and numbers or inner lists */
     size_t text_count;
-    bool in_object, wants_string, bad_text;
+    bool in_object, bad_text;
+    int other_keys; /* the open objects' keys that are not those of a chat's text */
 };
 
+const char cal_json_nested[] = "holds objects, and calibd does not look inside them; write JSON "
+                               "Lines, with each sample's text or arrays at the top of its record";
 static const char ragged[] =
     "has lists of differing lengths within one sample; make it rectangular";
 
-static size_t byte_order_mark(const uint8_t *head, size_t size_bytes, text_encoding *encoding)
-{
-    *encoding = UTF8;
-    if (size_bytes >= 2 && (!memcmp(head, "\xff\xfe", 2) || !memcmp(head, "\xfe\xff", 2))) {
-        *encoding = head[0] == 0xff ? UTF16_LITTLE : UTF16_BIG;
-        return 2;
-    }
-    return size_bytes >= 3 && !memcmp(head, "\xef\xbb\xbf", 3) ? 3 : 0;
-}
-
 static bool is_space(int c)
 {
-    return c == ' ' || c == '\n' || c == '\r' || c == '\t';
+    return c == ' ' || c == '\n' || c == '\t';
 }
 
 /* A line of text may start with "[music]", or "[1] Smith". */
-static bool starts_with_tag(const char *text, size_t size_bytes)
+static bool starts_with_tag(const char *line)
 {
-    CAL_AUTO char *line = cal_format("%.*s", (int)size_bytes, text);
     size_t end = 1 + strcspn(line + 1, "[]{\",\n");
     if (line[end] != ']')
         return false;
     char *after = NULL;
     (void)strtod(line + 1, &after);
-    bool is_value = after == line + end || end == 1 + strspn(line + 1, " \t\r") ||
+    bool is_value = after == line + end || end == 1 + strspn(line + 1, " \t") ||
                     !strncmp(line, "[true]", 6) || !strncmp(line, "[false]", 7);
     const char *next = line + end + 1 + strspn(line + end + 1, " ");
     return (!is_value && isalpha((uint8_t)line[1])) || isalpha((uint8_t)*next);
 }
 
-bool cal_json_sniff(const uint8_t *head, size_t size_bytes)
+static const char *skip_spaces(const char *text)
 {
-    text_encoding encoding;
-    size_t at = byte_order_mark(head, size_bytes, &encoding);
-    while (at < size_bytes && (is_space(head[at]) || (encoding != UTF8 && !head[at])))
-        at++;
-    if (at == size_bytes || head[at] != '[')
-        return at < size_bytes && head[at] == '{';
-    return encoding != UTF8 || !starts_with_tag((const char *)head + at, size_bytes - at);
+    return text + strspn(text, " \t\n");
 }
 
-/* Outside strings JSON is ASCII, and inside them any UTF-16 unit may be written as an escape. */
-static size_t escape_utf16(const uint8_t *units, size_t size_bytes, bool big_endian, char *out)
+/* An object starts with a name in quotes, which tells it from a line such as "{name} is here". The
+ * wrong quotes count, so that the error names them. */
+bool cal_json_sniff(const cal_file_head *head)
 {
-    char *end = out;
-    for (size_t at = 0; at + 1 < size_bytes; at += 2) {
-        unsigned unit = (unsigned)units[at + !big_endian] << 8 | units[at + big_endian];
-        if (unit < 0x80)
-            *end++ = (char)unit;
-        else
-            end += snprintf(end, sizeof "\\uffff", "\\u%04x", unit);
-    }
-    return (size_t)(end - out);
+    cal_file_head text = cal_utf8_head(head);
+    const char *start = skip_spaces((const char *)text.bytes);
+    if (*start == '{')
+        return strchr("\"'}", *skip_spaces(start + 1));
+    return *start == '[' && !starts_with_tag(start);
 }
 
 static void refill(cal_json_scanner *s)
 {
-    uint8_t units[BUFFER_BYTES / 4];
-    bool wide = s->encoding != UTF8;
     cal_extent file = s->reading->file;
-    size_t size_bytes = CAL_MIN(file.size_bytes - s->position, wide ? sizeof units : BUFFER_BYTES);
-    s->next = s->end = 0;
-    if (s->read_failed || cal_extent_read(file, s->position, wide ? units : (uint8_t *)s->buffer,
-                                          size_bytes, s->err) != CAL_OK) {
-        s->read_failed = true;
-        return;
-    }
-    s->position += size_bytes;
-    s->end =
-        wide ? escape_utf16(units, size_bytes, s->encoding == UTF16_BIG, s->buffer) : size_bytes;
+    size_t size_bytes = CAL_MIN(file.size_bytes - s->position, BUFFER_BYTES);
+    s->read_failed = s->read_failed ||
+                     cal_extent_read(file, s->position, s->buffer, size_bytes, s->err) != CAL_OK;
+    s->next = 0;
+    s->end = s->read_failed ? 0 : size_bytes;
+    s->position += s->end;
 }
 
 static inline int current(cal_json_scanner *s)
@@ -140,9 +115,6 @@ cal_json_scanner *cal_json_scanner_create(const cal_reading *reading, cal_error 
     s->reading = reading;
     s->err = err;
     s->line = s->column = 1;
-    refill(s);
-    s->position = byte_order_mark((const uint8_t *)s->buffer, s->end, &s->encoding);
-    s->end = 0;
     return s;
 }
 
@@ -232,7 +204,7 @@ static cal_status visit_item(cal_json_scanner *s, bool keyed, cal_json_visit eac
 
 cal_status cal_json_visit_items(cal_json_scanner *scanner, cal_json_visit each, void *user)
 {
-    int most = CAL_MIN(scanner->reading->json_depth, MAX_DEPTH);
+    int most = CAL_MIN(scanner->reading->limits.json_depth, MAX_DEPTH);
     if (++scanner->depth > most)
         return cal_fail(scanner->err, CAL_TOO_LARGE, "json_too_deep",
                         "%s nests deeper than the limit of %d levels at line %zu; flatten it, or "
@@ -336,13 +308,13 @@ static cal_status read_item(void *user, const char *key)
     list_state *list = user;
     cal_json_scanner *s = list->scanner;
     list->length++;
-    if (key) {
-        s->in_object = true;
-        s->wants_string = cal_is_one_of(key, CAL_NAMES("content", "value", "text"));
-    } else if (!s->in_object && cal_json_peek(s) != '"') {
-        s->others++;
-    }
-    return read_value(s);
+    bool is_other = key && !cal_is_one_of(key, CAL_NAMES("content", "value", "text"));
+    s->others += !key && !s->in_object && cal_json_peek(s) != '"';
+    s->in_object |= key != NULL;
+    s->other_keys += is_other;
+    cal_status status = read_value(s);
+    s->other_keys -= is_other;
+    return status;
 }
 
 static cal_status read_list(cal_json_scanner *s)
@@ -367,7 +339,7 @@ static cal_status read_list(cal_json_scanner *s)
 
 static cal_status read_string(cal_json_scanner *s)
 {
-    bool wanted = s->in_object ? s->wants_string : s->others == 0 && s->strings < 2;
+    bool wanted = s->in_object ? s->other_keys == 0 : s->others == 0 && s->strings < 2;
     s->strings += !s->in_object;
     CAL_TRY(scan_string(s, wanted ? MAX_STRING_BYTES : 0));
     if (!wanted)
@@ -386,7 +358,7 @@ static cal_status read_value(cal_json_scanner *s)
 {
     switch (cal_json_peek(s)) {
     case '{':
-        set_problem(s, "holds objects; put each array at the top level of a record");
+        set_problem(s, cal_json_nested);
         return read_list(s);
     case '[':
         return read_list(s);

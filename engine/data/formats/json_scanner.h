@@ -1,7 +1,7 @@
 /* Reads nested lists of numbers, and text, from JSON text as a stream.
  *
  * jansson would hold the whole document, at some 40 bytes a number, and refuses the NaN and
- * Infinity that Python writes. The text is UTF-8, or UTF-16 with a byte-order mark. */
+ * Infinity that Python writes. The reading's file is what cal_utf8_copy() wrote. */
 #pragma once
 
 #include "engine/data/formats/buffer.h"
@@ -10,7 +10,10 @@
 typedef struct cal_json_scanner cal_json_scanner;
 
 /* Whether a file that starts so may be a JSON object or array. */
-bool cal_json_sniff(const uint8_t *head, size_t size_bytes);
+bool cal_json_sniff(const cal_file_head *head);
+
+/* The problem of a value that holds objects. */
+extern const char cal_json_nested[];
 
 /* Every later failure goes to *err. */
 cal_json_scanner *cal_json_scanner_create(const cal_reading *reading, cal_error *err);

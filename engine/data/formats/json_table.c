@@ -6,6 +6,7 @@
 #include "engine/data/formats/formats.h"
 #include "engine/data/formats/json_scanner.h"
 #include "engine/data/formats/paths.h"
+#include "engine/data/formats/utf8.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -41,21 +42,6 @@ static cal_column *select_column(indexer *ix, const char *name)
     return &ix->table->columns[*place];
 }
 
-/* Rows that are alike and evenly spaced share a chunk, so a regular file has a tiny index. */
-static bool extend(cal_chunk *last, const cal_chunk *row)
-{
-    if (last->first_row + last->rows != row->first_row || last->dims != row->dims ||
-        last->rank != row->rank || last->dtype != row->dtype || last->problem != row->problem)
-        return false;
-    uint64_t distance_bytes = row->extent.offset - last->extent.offset;
-    if (last->rows == 1)
-        last->stride_bytes = distance_bytes;
-    if (row->extent.size_bytes > 0 && distance_bytes != last->rows * last->stride_bytes)
-        return false;
-    last->rows++;
-    return true;
-}
-
 static cal_status store_text(const indexer *ix, const cal_buffer *texts, size_t count,
                              cal_chunk *row)
 {
@@ -84,7 +70,6 @@ static cal_status add_row(indexer *ix)
         row.problem = NULL;
     }
     row.dtype = array.dtype;
-    row.rank = array.shape.rank;
     const cal_buffer *texts = NULL;
     size_t text_count = cal_json_texts(ix->scanner, &texts);
     if (text_count > 0)
@@ -92,15 +77,7 @@ static cal_status add_row(indexer *ix)
     else if (!row.problem)
         CAL_TRY(cal_spill_append(ix->reading->spill, array.data, cal_tensor_bytes(&array),
                                  &row.extent, ix->err));
-
-    cal_chunk *last = column->chunk_count ? &column->chunks[column->chunk_count - 1] : NULL;
-    cal_shape last_shape = last ? cal_chunk_shape(last) : (cal_shape){0};
-    row.dims = last && cal_shape_equal(&last_shape, &array.shape)
-                   ? last->dims
-                   : cal_arena_copy(ix->reading->arena, array.shape.dims, (size_t)row.rank,
-                                    sizeof *row.dims);
-    if (!last || !extend(last, &row))
-        CAL_PUSH(column->chunks, column->chunk_count, row);
+    cal_column_add_row(column, row, &array.shape, ix->reading->arena);
     return CAL_OK;
 }
 
@@ -150,8 +127,7 @@ static void reject_keyed_columns(indexer *ix, size_t count)
     ix->keyed = false;
     CAL_EACH (column, ix->table->columns, count) {
         free(column->chunks);
-        *column = cal_column_of_problem(
-            column->name, "holds objects; put each array at the top level of a record");
+        *column = cal_column_of_problem(column->name, cal_json_nested);
     }
 }
 
@@ -176,6 +152,22 @@ static cal_status add_document_column(void *user, const char *name)
     if (column->chunk_count == 0)
         CAL_PUSH(column->chunks, column->chunk_count, (cal_chunk){.dtype = CAL_I64});
     return CAL_OK;
+}
+
+/* Beside a list of nested records, as in SQuAD, a lone text is their title or version. */
+static void drop_headings(cal_table *table)
+{
+    bool nests = false;
+    CAL_EACH (column, table->columns, table->column_count)
+        nests |= !column->scalar && cal_column_problem(column) == cal_json_nested;
+    size_t kept = 0;
+    CAL_EACH (column, table->columns, table->column_count) {
+        if (nests && column->scalar && !cal_equal(column->name, "text"))
+            free(column->chunks);
+        else
+            table->columns[kept++] = *column;
+    }
+    table->column_count = kept;
 }
 
 static indexer start(const cal_reading *reading, cal_table_kind kind, cal_table *table,
@@ -204,6 +196,7 @@ static cal_status index_document(const cal_reading *reading, cal_table *table, b
     ix.keyed = opener == '{';
     CAL_TRY(
         cal_json_visit_items(ix.scanner, opener == '{' ? add_document_column : add_record, &ix));
+    drop_headings(table);
     table->one_line = cal_json_line(ix.scanner) == first_line && !ix.keyed;
     *lines = cal_json_peek(ix.scanner) != EOF || (*lines && table->kind != CAL_TABLE_RECORDS);
     return CAL_OK;
@@ -222,11 +215,15 @@ static cal_status index_lines(const cal_reading *reading, cal_table *table, cal_
 
 cal_status cal_json_index(const cal_reading *reading, cal_table *out, cal_error *err)
 {
+    cal_utf8 text;
+    CAL_TRY(cal_utf8_copy(reading, &text, err));
+    cal_reading decoded = *reading;
+    decoded.file = text.bytes;
     bool lines = false;
-    CAL_TRY(index_document(reading, out, &lines, err));
+    CAL_TRY(index_document(&decoded, out, &lines, err));
     if (!lines)
         return CAL_OK;
     cal_table_clear(out);
     out->format = "jsonl";
-    return index_lines(reading, out, err);
+    return index_lines(&decoded, out, err);
 }

@@ -8,20 +8,16 @@
 /* Text in an older encoding counts too, so that the error can name that as the cause. */
 bool cal_text_sniff(const cal_file_head *head)
 {
-    if (!memcmp(head->bytes, "\xff\xfe", 2) || !memcmp(head->bytes, "\xfe\xff", 2))
-        return true;
-    size_t controls = 0, strays = 0, due = 0;
-    CAL_EACH (byte, head->bytes, head->size_bytes) {
+    cal_file_head text = cal_utf8_head(head);
+    size_t controls = 0, undecoded = 0;
+    CAL_EACH (byte, text.bytes, text.size_bytes) {
         if (*byte == 0)
             return false;
         controls += *byte < ' ' && (*byte < '\t' || *byte > '\r');
-        bool continues = (*byte & 0xc0) == 0x80;
-        strays += continues != (due > 0);
-        due =
-            continues ? due - (due > 0) : 0U + (*byte >= 0xc0) + (*byte >= 0xe0) + (*byte >= 0xf0);
+        undecoded += (char)*byte == CAL_UNDECODED;
     }
-    return head->size_bytes > strspn((const char *)head->bytes, " \t\r\n") &&
-           controls * 32 <= head->size_bytes && strays * 5 <= head->size_bytes;
+    return text.size_bytes > strspn((const char *)text.bytes, " \t\n") &&
+           controls * 32 <= text.size_bytes && undecoded * 5 <= text.size_bytes;
 }
 
 typedef struct {
@@ -38,7 +34,7 @@ static cal_status end_line(indexer *ix, uint64_t end, cal_error *err)
     if (ix->has_words) {
         cal_text line = {.first = cal_extent_slice(table->text, ix->start, end - ix->start)};
         CAL_TRY(cal_spill_append(ix->reading->spill, &line, sizeof line, &ix->cells, err));
-        table->paragraphs |= ix->after_blank && table->records > 0;
+        table->breaks += ix->after_blank && table->records > 0;
         table->records++;
     }
     ix->after_blank = !ix->has_words;
@@ -58,12 +54,17 @@ static cal_status add_part(void *user, const char *part, size_t size_bytes, cal_
 
 cal_status cal_text_index(const cal_reading *reading, cal_table *out, cal_error *err)
 {
-    cal_extent text;
-    CAL_TRY(cal_utf8_copy(reading, &text, err));
+    cal_utf8 copy;
+    CAL_TRY(cal_utf8_copy(reading, &copy, err));
+    cal_extent text = copy.bytes;
     bool is_table = false;
     CAL_TRY(cal_csv_recognize(reading, text, &is_table, err));
     if (is_table)
         return cal_csv_index_text(reading, text, out, err);
+    if (copy.undecoded_line)
+        return cal_fail(err, CAL_INVALID, "invalid_encoding",
+                        "%s is not UTF-8 text at line %zu; save it with the encoding UTF-8",
+                        reading->label, copy.undecoded_line);
 
     *out = (cal_table){.kind = CAL_TABLE_TEXT, .text = text};
     indexer ix = {.reading = reading, .table = out};

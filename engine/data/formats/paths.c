@@ -3,6 +3,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/text.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
@@ -34,6 +35,23 @@ const char *cal_path_base(const char *path)
 {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
+}
+
+const char *cal_path_extension(const char *path)
+{
+    const char *dot = strrchr(cal_path_base(path), '.');
+    return dot ? dot : path + strlen(path);
+}
+
+cal_path_word cal_path_last_word(const char *path)
+{
+    const char *base = cal_path_base(path), *end = cal_path_extension(path);
+    while (end > base && !isalpha((uint8_t)end[-1]))
+        end--;
+    const char *start = end;
+    while (start > base && isalpha((uint8_t)start[-1]))
+        start--;
+    return (cal_path_word){start, (int)(end - start)};
 }
 
 bool cal_path_has_extension(const char *path, const char *const *extensions)

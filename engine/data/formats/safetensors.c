@@ -91,7 +91,8 @@ cal_status cal_safetensors_index(const cal_reading *reading, cal_table *out, cal
     CAL_TRY(cal_extent_load(cal_extent_slice(file, 8, header_bytes), MAX_HEADER_BYTES, &text,
                             &size_bytes, err));
     json_auto_t *header = NULL;
-    if (cal_json_parse(text, size_bytes, reading->json_depth, "header", &header, err) != CAL_OK)
+    if (cal_json_parse(text, size_bytes, reading->limits.json_depth, "header", &header, err) !=
+        CAL_OK)
         return damaged(reading, "header", err);
 
     cal_extent data = cal_extent_slice(file, 8 + header_bytes, file.size_bytes - 8 - header_bytes);

@@ -9,20 +9,26 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { BLOCK_BYTES = 1 << 16 };
+enum { BLOCK_BYTES = 1 << 16, FIRST_ROWS = 64 };
 
 void cal_table_clear(cal_table *table)
 {
     CAL_EACH (column, table->columns, table->column_count)
         free(column->chunks);
     free(table->columns);
+    free(table->later_paths);
     *table = (cal_table){0};
+}
+
+static bool is_sheet(const cal_table *table)
+{
+    return cal_is_one_of(table->format, CAL_NAMES("csv", "parquet"));
 }
 
 bool cal_table_is_json(const cal_table *table)
 {
     return table->kind == CAL_TABLE_DOCUMENT ||
-           (table->kind == CAL_TABLE_RECORDS && !cal_equal(table->format, "csv"));
+           (table->kind == CAL_TABLE_RECORDS && !is_sheet(table));
 }
 
 const cal_column *cal_table_find(const cal_table *table, const char *name)
@@ -91,6 +97,60 @@ cal_chunk cal_chunk_of_text(cal_extent first_row, size_t rows, uint64_t stride_b
                                   "write numbers without quotes"};
 }
 
+static bool extend(cal_chunk *last, const cal_chunk *row)
+{
+    if (last->first_row + last->rows != row->first_row || last->dims != row->dims ||
+        last->rank != row->rank || last->dtype != row->dtype || last->problem != row->problem)
+        return false;
+    uint64_t distance_bytes = row->extent.offset - last->extent.offset;
+    if (last->rows == 1)
+        last->stride_bytes = distance_bytes;
+    if (row->extent.size_bytes > 0 && distance_bytes != last->rows * last->stride_bytes)
+        return false;
+    last->rows++;
+    return true;
+}
+
+void cal_column_add_row(cal_column *column, cal_chunk row, const cal_shape *shape, cal_arena *arena)
+{
+    cal_chunk *last = column->chunk_count ? &column->chunks[column->chunk_count - 1] : NULL;
+    bool alike = last && last->rank == shape->rank;
+    for (int axis = 0; alike && axis < shape->rank; axis++)
+        alike = last->dims[axis] == shape->dims[axis];
+    row.rank = shape->rank;
+    row.dims =
+        alike ? last->dims : cal_arena_copy(arena, shape->dims, (size_t)row.rank, sizeof *row.dims);
+    if (!last || !extend(last, &row))
+        CAL_PUSH(column->chunks, column->chunk_count, row);
+}
+
+static bool continues(const cal_column *column, const cal_column *later)
+{
+    const cal_chunk *a = column->chunks, *b = later->chunks;
+    return cal_equal(column->name, later->name) && a->dtype == b->dtype &&
+           a->problem == b->problem && a->stride_bytes == b->stride_bytes && a->rows > 0 &&
+           b->extent.offset == a->extent.offset + a->rows * a->stride_bytes;
+}
+
+bool cal_table_append(cal_table *table, const cal_table *later)
+{
+    if (!cal_equal(table->format, "csv") || !cal_equal(later->format, "csv") ||
+        table->column_count != later->column_count || table->headless != later->headless)
+        return false;
+    for (size_t i = 0; i < table->column_count; i++)
+        if (!continues(&table->columns[i], &later->columns[i]))
+            return false;
+    for (size_t i = 0; i < table->column_count; i++) {
+        cal_column *column = &table->columns[i];
+        column->chunks->rows += later->records;
+        column->chunks->whole &= later->columns[i].chunks->whole;
+        column->counts &= later->columns[i].counts;
+    }
+    table->records += later->records;
+    CAL_PUSH(table->later_paths, table->later_count, later->path);
+    return true;
+}
+
 size_t cal_column_rows(const cal_column *column)
 {
     const cal_chunk *last = &column->chunks[column->chunk_count - 1];
@@ -127,6 +187,16 @@ bool cal_column_holds_text(const cal_column *column)
     return false;
 }
 
+bool cal_column_holds_files(const cal_column *column)
+{
+    return column->chunks[0].medium == CAL_IMAGE || column->chunks[0].medium == CAL_SOUND;
+}
+
+cal_dtype cal_chunk_dtype(const cal_chunk *chunk)
+{
+    return chunk->whole ? CAL_I64 : chunk->dtype;
+}
+
 cal_shape cal_chunk_shape(const cal_chunk *chunk)
 {
     cal_shape shape = {.rank = chunk->rank};
@@ -157,12 +227,14 @@ cal_cell_label cal_cell_text(const cal_cell *cell)
         return cal_path_text(cell->column->chunks[cell->row].path);
     char array[128] = "the array", record[48] = "";
     if (*cell->column->name)
-        (void)snprintf(array, sizeof array, "%s '%.100s'",
-                       cal_equal(table->format, "csv") ? "column" : "array", cell->column->name);
-    if (table->kind == CAL_TABLE_RECORDS && !cal_equal(table->format, "csv"))
+        (void)snprintf(array, sizeof array, "%s '%.100s'", is_sheet(table) ? "column" : "array",
+                       cell->column->name);
+    if (table->kind == CAL_TABLE_RECORDS &&
+        (!is_sheet(table) || cal_column_holds_files(cell->column)))
         (void)snprintf(record, sizeof record, "record %zu of ", cell->row + 1);
     cal_cell_label label;
-    (void)snprintf(label.text, sizeof label.text, "%s in %s%.300s", array, record, table->label);
+    (void)snprintf(label.text, sizeof label.text, "%s in %s%.300s%s", array, record, table->label,
+                   table->later_count ? " or a file after it" : "");
     return label;
 }
 
@@ -216,7 +288,7 @@ cal_status cal_cell_describe(const cal_cell *cell, cal_tensor *out, cal_error *e
                         cal_cell_text(cell).text);
     if (chunk->problem)
         return unusable(cell, chunk->problem, err);
-    out->dtype = chunk->dtype;
+    out->dtype = cal_chunk_dtype(chunk);
     out->shape = cal_chunk_shape(chunk);
     return CAL_OK;
 }
@@ -270,15 +342,20 @@ static cal_status read_values(const cal_chunk *chunk, cal_extent values, destina
     return CAL_OK;
 }
 
+static cal_extent row_of(const cal_chunk *chunk, size_t row)
+{
+    cal_extent extent = chunk->extent;
+    extent.offset += (row - chunk->first_row) * chunk->stride_bytes;
+    return extent;
+}
+
 cal_status cal_cell_read(const cal_cell *cell, cal_dtype dtype, const char *user, void *out,
                          cal_error *err)
 {
     destination to = {cell, dtype, user, out};
     if (!cell->whole) {
         const cal_chunk *chunk = cal_column_chunk(cell->column, cell->row);
-        cal_extent values = chunk->extent;
-        values.offset += (cell->row - chunk->first_row) * chunk->stride_bytes;
-        return read_values(chunk, values, &to, err);
+        return read_values(chunk, row_of(chunk, cell->row), &to, err);
     }
     /* Only records interleave their columns, and those are never read whole. */
     CAL_EACH (chunk, cell->column->chunks, cell->column->chunk_count) {
@@ -289,13 +366,40 @@ cal_status cal_cell_read(const cal_cell *cell, cal_dtype dtype, const char *user
     return CAL_OK;
 }
 
+size_t cal_chunk_read_start(const cal_chunk *chunk, double *out, size_t most)
+{
+    size_t item_bytes = cal_dtype_bytes(chunk->dtype), count = 0;
+    cal_column column = {.name = ""};
+    cal_cell cell = {&(cal_table){.label = ""}, &column, 0, false};
+    destination to = {&cell, CAL_F64, "", (uint8_t *)out};
+    for (size_t row = 0; row < CAL_MIN(chunk->rows, FIRST_ROWS) && count < most; row++) {
+        cal_extent values = row_of(chunk, chunk->first_row + row);
+        values.size_bytes = CAL_MIN(values.size_bytes, (most - count) * item_bytes);
+        if (read_values(chunk, values, &to, &(cal_error){0}) != CAL_OK)
+            break;
+        count += values.size_bytes / item_bytes;
+    }
+    return count;
+}
+
+cal_status cal_cell_file(const cal_cell *cell, cal_extent *out, cal_error *err)
+{
+    const cal_chunk *chunk = cal_column_chunk(cell->column, cell->row);
+    *out = chunk->extent;
+    if (cell->table->kind == CAL_TABLE_FILES)
+        return CAL_OK;
+    CAL_TRY(cal_extent_read(row_of(chunk, cell->row), 0, out, sizeof *out, err));
+    return out->size_bytes ? CAL_OK : unusable(cell, "has no bytes; embed the file itself", err);
+}
+
 cal_status cal_cell_read_text(const cal_cell *cell, cal_text *out, cal_error *err)
 {
     *out = (cal_text){0};
     const cal_chunk *chunk = cal_column_chunk(cell->column, cell->row);
     if (!chunk || chunk->medium != CAL_TEXT)
         return CAL_OK;
-    cal_extent row = chunk->extent;
-    row.offset += (cell->row - chunk->first_row) * chunk->stride_bytes;
-    return cal_extent_read(row, 0, out, sizeof *out, err);
+    if (chunk->undecoded)
+        return cal_fail(err, CAL_INVALID, "invalid_encoding", "%s %s", cal_cell_text(cell).text,
+                        chunk->problem);
+    return cal_extent_read(row_of(chunk, cell->row), 0, out, sizeof *out, err);
 }

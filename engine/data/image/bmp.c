@@ -2,7 +2,6 @@
 #include "engine/data/image/decoding.h"
 
 #include <endian.h>
-#include <stb_image.h>
 #include <string.h>
 
 enum { PIXELS_AT = 10, HEADER_SIZE_AT = 14, OLDEST_HEADER_BYTES = 12 };
@@ -46,13 +45,5 @@ static cal_status check(cal_image_decoding *d)
 cal_status cal_bmp_read(cal_image_decoding *d)
 {
     CAL_TRY(check(d));
-    if (!d->decode)
-        return CAL_OK;
-    int width = 0, height = 0;
-    uint8_t *pixels = stbi_load_from_memory(d->bytes, (int)d->size_bytes, &width, &height, NULL, 3);
-    bool read = pixels && (size_t)width == d->image->width && (size_t)height == d->image->height;
-    if (read)
-        memcpy(d->image->pixels, pixels, d->image->width * d->image->height * 3);
-    stbi_image_free(pixels);
-    return read ? CAL_OK : cal_image_damaged(d, "it is a kind of BMP that cannot be read");
+    return cal_image_read_with_stb(d);
 }

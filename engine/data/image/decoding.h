@@ -6,7 +6,7 @@
 #include <setjmp.h>
 
 typedef struct {
-    const uint8_t *bytes; /* all of the file, and then a NUL */
+    uint8_t *bytes; /* a copy of all of the file, and then a NUL */
     size_t size_bytes;
     const char *label;
     const cal_limits *limits;
@@ -20,10 +20,14 @@ typedef struct {
 cal_status cal_image_begin(cal_image_decoding *d, size_t width, size_t height);
 cal_status cal_image_damaged(const cal_image_decoding *d, const char *reason);
 
+/* Fills the pixels, whose size is set, with what stb_image decodes. */
+cal_status cal_image_read_with_stb(cal_image_decoding *d);
+
 /* Each ink is inverted, so that 255 is none of it. The rounding is Pillow's. */
 void cal_inks_to_rgb(const uint8_t *inks, size_t width, uint8_t *out);
 
 cal_status cal_bmp_read(cal_image_decoding *d);
+cal_status cal_gif_read(cal_image_decoding *d);
 cal_status cal_jpeg_read(cal_image_decoding *d);
 cal_status cal_png_read(cal_image_decoding *d);
 cal_status cal_tiff_read(cal_image_decoding *d);

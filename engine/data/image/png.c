@@ -39,16 +39,18 @@ static void on_png_read(png_structp png, png_bytep out, size_t size_bytes)
 static void read_png_rows(png_structp png, png_infop info, cal_image *image)
 {
     png_set_expand(png);
-    png_set_strip_16(png);
+    if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
+        png_set_swap(png);
     png_set_strip_alpha(png);
     png_set_gray_to_rgb(png);
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
-    if (png_get_rowbytes(png, info) != image->width * 3)
+    size_t row_bytes = image->width * cal_image_pixel_bytes(image);
+    if (png_get_rowbytes(png, info) != row_bytes)
         png_error(png, "its pixels cannot be made RGB");
     for (int pass = 0; pass < passes; pass++)
         for (size_t y = 0; y < image->height; y++)
-            png_read_row(png, image->pixels + y * image->width * 3, NULL);
+            png_read_row(png, image->pixels + y * row_bytes, NULL);
 }
 
 static cal_status run_png(cal_image_decoding *d, png_structp *png, png_infop *info)
@@ -64,6 +66,7 @@ static cal_status run_png(cal_image_decoding *d, png_structp *png, png_infop *in
     /* Profiles and text do not change the pixels, and may be compressed without bound. */
     png_set_keep_unknown_chunks(*png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(*png, *info);
+    d->image->deep_bits = png_get_bit_depth(*png, *info) == 16 ? 16 : 0;
     CAL_TRY(
         cal_image_begin(d, png_get_image_width(*png, *info), png_get_image_height(*png, *info)));
     if (d->decode)

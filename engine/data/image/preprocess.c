@@ -15,6 +15,18 @@ static size_t channel_count(const cal_preprocess *steps)
     return steps->order == CAL_ORDER_GRAY ? 1 : 3;
 }
 
+/* Steps that leave the size open end in the input's: by a resize, or after their own by a crop. */
+static void take_size(cal_preprocess *steps, cal_image_size size)
+{
+    if (steps->resize == CAL_RESIZE_NONE) {
+        steps->resize = CAL_RESIZE_EXACT;
+        steps->size = size;
+    } else if (steps->resize == CAL_RESIZE_SHORTER && !steps->longest &&
+               steps->size.height >= CAL_MAX(size.height, size.width)) {
+        steps->crop = size;
+    }
+}
+
 cal_status cal_preprocess_adapt(cal_preprocess *steps, const cal_port *input, cal_error *err)
 {
     int rank = input->shape.rank;
@@ -26,6 +38,13 @@ cal_status cal_preprocess_adapt(cal_preprocess *steps, const cal_port *input, ca
     if (steps->order == CAL_ORDER_AUTO)
         steps->order =
             (steps->layout == CAL_LAYOUT_NCHW ? first : last) == 1 ? CAL_ORDER_GRAY : CAL_ORDER_RGB;
+    const int64_t *sides =
+        input->shape.dims + CAL_MAX(rank, 3) - 3 + (steps->layout == CAL_LAYOUT_NCHW);
+    if (rank >= 3 && !cal_preprocess_is_fixed(steps) && sides[0] > 0 && sides[1] > 0)
+        take_size(steps, (cal_image_size){sides[0], sides[1]});
+    steps->for_bytes = isnan(steps->scale)
+                           ? cal_dtype_is_float(input->dtype) || cal_dtype_bytes(input->dtype) == 1
+                           : steps->scale >= 1.0 / 256 && steps->scale <= 1.0 / 127;
     if (isnan(steps->scale))
         steps->scale = cal_dtype_is_float(input->dtype) ? 1.0 / 255 : 1;
     for (int channel = 1; steps->order == CAL_ORDER_GRAY && channel < 3; channel++)
@@ -108,6 +127,12 @@ static cal_resize_axis center(cal_rounding_style style, int64_t length, int64_t 
     return (cal_resize_axis){(size_t)length, (size_t)first, (size_t)wanted};
 }
 
+/* How much of a deep value the steps take for one. */
+static double byte_step(const cal_preprocess *steps, const cal_image *image)
+{
+    return steps->for_bytes ? ((1 << image->deep_bits) - 1) / 255.0 : 1;
+}
+
 /* Replaces the image with its resized, cropped and padded form. */
 static cal_status reshape(const cal_preprocess *steps, cal_image *image, const cal_limits *limits,
                           cal_error *err)
@@ -122,25 +147,88 @@ static cal_status reshape(const cal_preprocess *steps, cal_image *image, const c
     CAL_TRY(cal_image_resize(image, steps->filter, x, y, &part, err));
 
     cal_image_clear(image);
-    *image = (cal_image){(size_t)wanted.width, (size_t)wanted.height, NULL};
+    *image = (cal_image){(size_t)wanted.width, (size_t)wanted.height, NULL, part.deep_bits};
     if (part.width == image->width && part.height == image->height) {
         image->pixels = CAL_TAKE(part.pixels);
         return CAL_OK;
     }
     CAL_TRY(cal_image_allocate(image, err));
-    memset(image->pixels, (int)steps->fill, image->height * image->width * 3);
+    size_t count = image->height * image->width * 3, pixel_bytes = cal_image_pixel_bytes(image);
+    if (!image->deep_bits)
+        memset(image->pixels, (int)steps->fill, count);
+    CAL_EACH (value, cal_image_deep(image), image->deep_bits ? count : 0)
+        *value = (uint16_t)CAL_MIN((double)steps->fill * byte_step(steps, image), UINT16_MAX);
     for (size_t row = 0; row < part.height; row++)
-        memcpy(image->pixels + ((top + row) * image->width + left) * 3,
-               part.pixels + row * part.width * 3, part.width * 3);
+        memcpy(image->pixels + ((top + row) * image->width + left) * pixel_bytes,
+               part.pixels + row * part.width * pixel_bytes, part.width * pixel_bytes);
     return CAL_OK;
 }
 
 /* ITU-R 601 luma, in Pillow's fixed point. */
+static uint32_t luma(uint32_t red, uint32_t green, uint32_t blue)
+{
+    return (19595 * red + 38470 * green + 7471 * blue + 0x8000) >> 16;
+}
+
 static void make_gray(cal_image *image)
 {
-    uint8_t *end = image->pixels + image->width * image->height * 3;
-    for (uint8_t *pixel = image->pixels; pixel < end; pixel += 3)
-        memset(pixel, (19595 * pixel[0] + 38470 * pixel[1] + 7471 * pixel[2] + 0x8000) >> 16, 3);
+    uint8_t *bytes = image->pixels;
+    uint16_t *deep = cal_image_deep(image);
+    for (size_t at = 0; at < image->width * image->height * 3; at += 3) {
+        if (image->deep_bits)
+            deep[at] = deep[at + 1] = deep[at + 2] = luma(deep[at], deep[at + 1], deep[at + 2]);
+        else
+            memset(bytes + at, (int)luma(bytes[at], bytes[at + 1], bytes[at + 2]), 3);
+    }
+}
+
+/* Sensors and scanners store 10 or 12 bits in 16, and the file does not say so. */
+static cal_status check_white(const cal_image *image, const char *label, cal_error *err)
+{
+    uint16_t greatest = 0;
+    CAL_EACH (value, cal_image_deep(image), image->width * image->height * 3)
+        greatest = CAL_MAX(greatest, *value);
+    if (greatest == 0 || greatest >= 1 << 12)
+        return CAL_OK;
+    return cal_fail(err, CAL_INVALID, "scale_required",
+                    "%s is a 16-bit image whose values end at %d, so it would be nearly black; say "
+                    "what white is with a scale in preprocess: {\"scale\": 0.0002442} for 12 bits, "
+                    "or {\"scale\": 0.00001526} for 16",
+                    label, greatest);
+}
+
+static cal_status write_values(const float *values, size_t count, const cal_port *input, void *out,
+                               cal_error *err)
+{
+    double misfit = 0;
+    if (cal_cast(CAL_F32, values, input->dtype, out, count, &misfit))
+        return CAL_OK;
+    return cal_fail(err, CAL_INVALID, "type_mismatch",
+                    "preprocess makes float32 values such as %g, but input '%s' has type %s, which "
+                    "cannot hold that; for raw pixels leave out scale, mean and std",
+                    misfit, input->name, cal_dtype_name(input->dtype));
+}
+
+static cal_status write_deep(const cal_preprocess *steps, const cal_image *image,
+                             const cal_port *input, void *out, cal_error *err)
+{
+    size_t count = image->width * image->height, channels = channel_count(steps);
+    CAL_AUTO float *values = cal_try_alloc(count, channels * sizeof *values, err);
+    if (!values)
+        return CAL_NO_MEMORY;
+    double step = byte_step(steps, image);
+    bool rounds = !cal_dtype_is_float(input->dtype) && steps->for_bytes;
+    for (size_t channel = 0; channel < channels; channel++) {
+        const uint16_t *source =
+            cal_image_deep(image) + (steps->order == CAL_ORDER_BGR ? 2 - channel : channel);
+        for (size_t i = 0; i < count; i++) {
+            double pixel = rounds ? fmin(round(source[3 * i] / step), 255) : source[3 * i] / step;
+            values[steps->layout == CAL_LAYOUT_NCHW ? channel * count + i
+                                                    : i * channels + channel] =
+                (float)((pixel * steps->scale - steps->mean[channel]) / steps->std[channel]);
+        }
+    }
+    return write_values(values, count * channels, input, out, err);
 }
 
 /* What each byte becomes, in the input's type. The arithmetic is float32, as in torchvision. */
@@ -151,13 +239,7 @@ static cal_status tabulate(const cal_preprocess *steps, size_t channel, const ca
     for (int byte = 0; byte < 256; byte++)
         values[byte] = ((float)(byte * steps->scale) - (float)steps->mean[channel]) /
                        (float)steps->std[channel];
-    double misfit = 0;
-    if (cal_cast(CAL_F32, values, input->dtype, table, 256, &misfit))
-        return CAL_OK;
-    return cal_fail(err, CAL_INVALID, "type_mismatch",
-                    "preprocess makes float32 values such as %g, but input '%s' has type %s, which "
-                    "cannot hold that; for raw pixels leave out scale, mean and std",
-                    misfit, input->name, cal_dtype_name(input->dtype));
+    return write_values(values, 256, input, table, err);
 }
 
 static inline void look_up(const uint8_t *bytes, size_t count, const uint8_t *table,
@@ -167,12 +249,17 @@ static inline void look_up(const uint8_t *bytes, size_t count, const uint8_t *ta
         memcpy(out + i * step_bytes, table + bytes[3 * i] * item_bytes, item_bytes);
 }
 
-cal_status cal_preprocess_run(const cal_preprocess *steps, cal_image *image, const cal_port *input,
-                              const cal_limits *limits, void *out, cal_error *err)
+cal_status cal_preprocess_run(const cal_preprocess *steps, cal_image *image, const char *label,
+                              const cal_port *input, const cal_limits *limits, void *out,
+                              cal_error *err)
 {
+    if (image->deep_bits == 16 && steps->for_bytes)
+        CAL_TRY(check_white(image, label, err));
     if (steps->order == CAL_ORDER_GRAY)
         make_gray(image);
     CAL_TRY(reshape(steps, image, limits, err));
+    if (image->deep_bits)
+        return write_deep(steps, image, input, out, err);
 
     size_t count = image->width * image->height, channels = channel_count(steps);
     size_t item_bytes = cal_dtype_bytes(input->dtype);

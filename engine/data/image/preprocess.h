@@ -33,6 +33,8 @@ typedef struct {
     int64_t fill;
     cal_rounding_style style;
     double scale; /* NAN to choose by the input's type */
+    bool
+        for_bytes; /* the scale takes white to be 255, so deeper values are brought to that first */
     double mean[3], std[3];
     cal_channel_order order;
     cal_image_layout layout;
@@ -42,7 +44,7 @@ typedef struct {
 /* Reads the `preprocess` option: our own fields, or a preprocessor_config.json. */
 cal_status cal_preprocess_parse(const json_t *json, cal_preprocess *out, cal_error *err);
 
-/* Settles what was left to the model, from the input that the images feed. */
+/* Settles what was left to the model, its size included, from the input that the images feed. */
 cal_status cal_preprocess_adapt(cal_preprocess *steps, const cal_port *input, cal_error *err);
 
 /* Whether every image comes out in one size. */
@@ -52,5 +54,6 @@ bool cal_preprocess_is_fixed(const cal_preprocess *steps);
 cal_shape cal_preprocess_shape(const cal_preprocess *steps, const cal_image *image);
 
 /* Writes one sample of the input's type. Uses the image's pixels as scratch space. */
-cal_status cal_preprocess_run(const cal_preprocess *steps, cal_image *image, const cal_port *input,
-                              const cal_limits *limits, void *out, cal_error *err);
+cal_status cal_preprocess_run(const cal_preprocess *steps, cal_image *image, const char *label,
+                              const cal_port *input, const cal_limits *limits, void *out,
+                              cal_error *err);

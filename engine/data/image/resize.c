@@ -1,6 +1,6 @@
 /* Two separable passes. Besides their order, three things make the result equal Pillow's: the
  * filter widens when shrinking, weights have 22 fractional bits, and the first pass rounds to
- * bytes. */
+ * bytes. Deep images take the same steps with 16 bits. */
 #include "engine/data/image/resize.h"
 
 #include <math.h>
@@ -143,12 +143,27 @@ static void blend_rows(const uint8_t *restrict rows, size_t row_bytes, const tap
         out[i] = to_byte(sums[i]);
 }
 
+static uint16_t blend_deep(const uint16_t *source, size_t step, const taps *pixel)
+{
+    int64_t sum = HALF;
+    for (size_t tap = 0; tap < pixel->count; tap++)
+        sum += (int64_t)source[tap * step] * pixel->weights[tap];
+    return (uint16_t)CAL_MIN(CAL_MAX(sum >> WEIGHT_BITS, 0), UINT16_MAX);
+}
+
 static cal_status pass_across(const cal_image *image, const kernel *k, cal_image *out,
                               cal_error *err)
 {
-    *out = (cal_image){k->count, image->height, NULL};
+    *out = (cal_image){k->count, image->height, NULL, image->deep_bits};
     CAL_TRY(cal_image_allocate(out, err));
-    for (size_t row = 0; row < image->height; row++)
+    uint16_t *next = cal_image_deep(out);
+    for (size_t row = 0; image->deep_bits && row < image->height; row++)
+        CAL_EACH (pixel, k->pixels, k->count)
+            for (size_t channel = 0; channel < 3; channel++)
+                *next++ = blend_deep(cal_image_deep(image) +
+                                         3 * (row * image->width + pixel->first) + channel,
+                                     3, pixel);
+    for (size_t row = 0; !image->deep_bits && row < image->height; row++)
         resample_row(image->pixels + row * image->width * 3, k->pixels, k->count,
                      out->pixels + row * k->count * 3);
     return CAL_OK;
@@ -157,15 +172,23 @@ static cal_status pass_across(const cal_image *image, const kernel *k, cal_image
 /* The image starts at the first row that the kernel reads. */
 static cal_status pass_down(const cal_image *image, const kernel *k, cal_image *out, cal_error *err)
 {
-    *out = (cal_image){image->width, k->count, NULL};
+    *out = (cal_image){image->width, k->count, NULL, image->deep_bits};
     CAL_TRY(cal_image_allocate(out, err));
-    size_t top = k->pixels[0].first, row_bytes = 3 * image->width;
-    CAL_AUTO int32_t *sums = cal_try_alloc(row_bytes, sizeof *sums, err);
+    size_t top = k->pixels[0].first, row_values = 3 * image->width;
+    if (image->deep_bits) {
+        uint16_t *next = cal_image_deep(out);
+        CAL_EACH (pixel, k->pixels, k->count)
+            for (size_t i = 0; i < row_values; i++)
+                *next++ = blend_deep(cal_image_deep(image) + (pixel->first - top) * row_values + i,
+                                     row_values, pixel);
+        return CAL_OK;
+    }
+    CAL_AUTO int32_t *sums = cal_try_alloc(row_values, sizeof *sums, err);
     if (!sums)
         return CAL_NO_MEMORY;
     for (size_t row = 0; row < k->count; row++)
-        blend_rows(image->pixels + (k->pixels[row].first - top) * row_bytes, row_bytes,
-                   &k->pixels[row], sums, out->pixels + row * row_bytes);
+        blend_rows(image->pixels + (k->pixels[row].first - top) * row_values, row_values,
+                   &k->pixels[row], sums, out->pixels + row * row_values);
     return CAL_OK;
 }
 
@@ -185,8 +208,9 @@ cal_status cal_image_resize(const cal_image *image, cal_resize_filter filter, ca
     CAL_TRY(make_kernel(filter, image->height, y, &down, err));
 
     const taps *top = &down.pixels[0], *bottom = &down.pixels[y.count - 1];
-    const cal_image band = {image->width, bottom->first + bottom->count - top->first,
-                            image->pixels + top->first * image->width * 3};
+    const cal_image band = {
+        image->width, bottom->first + bottom->count - top->first,
+        image->pixels + top->first * image->width * cal_image_pixel_bytes(image), image->deep_bits};
     CAL_SCOPED(cal_image) halfway = {0};
     if (goes_down_first(image, x, y)) {
         CAL_TRY(pass_down(&band, &down, &halfway, err));

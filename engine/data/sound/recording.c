@@ -1,5 +1,8 @@
 #include "engine/data/sound/recording.h"
 
+#include "engine/base/text.h"
+#include "engine/data/formats/foreign.h"
+
 #include <inttypes.h>
 #include <pthread.h>
 #include <sndfile.h>
@@ -7,7 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { BLOCK_VALUES = 1 << 14, MAX_VALUES = 1 << 30 };
+enum { BLOCK_VALUES = 1 << 14, MAX_VALUES = 1 << 30, MP3_FRAME_VALUES = 1152 };
 
 typedef struct {
     cal_extent file;
@@ -75,7 +78,17 @@ static cal_status open_file(reader *r)
     pthread_mutex_lock(&lock);
     r->sound = sf_open_virtual(&io, SFM_READ, &r->info, r);
     cal_status status = r->sound ? CAL_OK : damaged(r, sf_strerror(NULL));
+    bool unknown = !r->sound && !r->read_failed && sf_error(NULL) == SF_ERR_UNRECOGNISED_FORMAT;
     pthread_mutex_unlock(&lock);
+    /* libsndfile does not know a damaged MP3, which starts with a tag, from any other file. */
+    char start[4] = "";
+    if (unknown &&
+        cal_extent_read(r->file, 0, start, CAL_MIN(r->file.size_bytes, 3), r->err) == CAL_OK &&
+        cal_equal(start, "ID3"))
+        return damaged(r, "it has the tag of an MP3, but no sound that can be decoded");
+    if (unknown)
+        return cal_foreign_refuse(r->file, r->label, "invalid_sound",
+                                  "is damaged, or not the recording that its name says", r->err);
     CAL_TRY(status);
     if (r->info.frames == SF_COUNT_MAX)
         return damaged(r, "it is cut short, or does not state its length");
@@ -153,6 +166,10 @@ cal_status cal_recording_read(cal_extent file, const char *label, int64_t rate,
     float *resampled = values + BLOCK_VALUES;
     for (sf_count_t left = r.info.frames, frames = 0; left > 0; left -= frames) {
         frames = sf_readf_float(r.sound, values, CAL_MIN(BLOCK_VALUES / r.info.channels, left));
+        /* The length of an MP3 without an index is an estimate, which may be a little high. */
+        bool is_mp3 = (r.info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG;
+        if (frames < 1 && is_mp3 && left <= r.info.frames / 16 + 2 * MP3_FRAME_VALUES)
+            break;
         if (frames < 1 || sf_error(r.sound))
             return damaged(&r, sf_error(r.sound) ? sf_strerror(r.sound) : "it ends early");
         mix_down(values, (size_t)frames, (size_t)r.info.channels);

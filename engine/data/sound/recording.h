@@ -1,4 +1,4 @@
-/* WAV, FLAC and Ogg files as one channel of floats, through libsndfile and libsoxr. */
+/* Recordings as one channel of floats, through libsndfile and libsoxr. */
 #pragma once
 
 #include "engine/base/limits.h"
