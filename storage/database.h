@@ -93,5 +93,5 @@ bool cal_is_digest(const char *name);
  * that user can still open it. */
 cal_status cal_give_to_owner_of(const char *model, const char *path, cal_error *err);
 
-/* Makes a folder's entries durable. */
-cal_status cal_sync_folder(const char *path, cal_error *err);
+/* Makes a folder's entries durable with fsync(), or all of its file system with syncfs(). */
+cal_status cal_sync_folder(const char *path, int (*how)(int fd), cal_error *err);

@@ -148,8 +148,7 @@ static cal_status copy_file(const cal_store *store, const json_t *row, const cha
     CAL_SCOPED(cal_mapping) content = {0};
     CAL_TRY(cal_mapping_open(from, &content, err));
     CAL_TRY(cal_file_write(to, content.bytes, content.size_bytes, err));
-    CAL_TRY(cal_give_to_owner_of(destination, to, err));
-    return cal_file_sync(&(cal_file){.path = to}, err);
+    return cal_give_to_owner_of(destination, to, err);
 }
 
 static cal_status copy_database(const cal_store *store, const char *path, cal_error *err)
@@ -184,10 +183,11 @@ static cal_status copy_snapshot(snapshot *self, const char *destination, cal_err
             CAL_TRY(copy_file(self->store, row, destination, err));
     CAL_TRY(cal_give_to_owner_of(destination, files, err));
     CAL_TRY(cal_give_to_owner_of(destination, partial, err));
-    CAL_TRY(cal_sync_folder(files, err));
+    /* A sync for each of many small files would take far longer than copying them. */
+    CAL_TRY(cal_sync_folder(files, syncfs, err));
     if (rename(partial, database) != 0)
         return cal_fail_errno(err, "cannot create %s", database);
-    return cal_sync_folder(destination, err);
+    return cal_sync_folder(destination, fsync, err);
 }
 
 static int count_entry(const struct dirent *entry)

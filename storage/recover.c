@@ -33,10 +33,22 @@ static const char *const rebuilding[] = {
     "  ('fit_', 'fit'), ('job_', 'job');"
     "CREATE TEMP TABLE documents AS SELECT key, json ->> 'id' AS id, type, json,"
     "    iif(type = 'fit', json ->> 'calibration', NULL) AS parent"
-    "  FROM sound JOIN types ON prefix = substr(json ->> 'id', 1, 4) WHERE c0 IS NULL;"
+    "  FROM sound JOIN types ON prefix = substr(json ->> 'id', 1, 4) WHERE c0 IS NULL",
+
+    /* A lost calibration is made anew for its fits, and is counted further down. Its pin keeps it
+     * from expiring, and no recipe can be asking for its revision. */
+    "CREATE TEMP TABLE rebuilt AS SELECT parent AS id, min(key) AS key, json_object('id', parent,"
+    "    'name', NULL, 'labels', json('{}'), 'pinned', json('true'), 'created_by', NULL,"
+    "    'model', (SELECT iif(c0 = parent, c1, c0) AS model FROM found_entries"
+    "      WHERE width = 2 AND parent IN (c0, c1) AND model GLOB 'mod_*'"
+    "      ORDER BY model IN (SELECT id FROM documents) DESC),"
+    "    'samples', 0, 'batches', 0, 'fits', 0, 'revision', unixepoch(), 'enabled', json('true'),"
+    "    'max_batches', NULL, 'verified', json('false'), 'created_at', min(json ->> 'created_at'),"
+    "    'updated_at', max(json ->> 'updated_at')) AS json"
+    "  FROM documents WHERE parent NOT IN (SELECT id FROM documents) GROUP BY parent;"
     "INSERT OR IGNORE INTO records (id, type, parent, document, checksum)"
-    "  SELECT id, type, parent, json, checksum(json) FROM documents"
-    "  WHERE parent IS NULL OR parent IN (SELECT id FROM documents) ORDER BY key",
+    "  SELECT id, type, parent, json, checksum(json) FROM (SELECT * FROM documents"
+    "    UNION ALL SELECT key, id, 'calibration', json, NULL FROM rebuilt) ORDER BY key",
 
     /* A row of `files` is in its table and in its index. If the two disagree or one is lost, a copy
      * counts only if its role is one that calibd uses and its file is there. */
@@ -167,6 +179,7 @@ static cal_status fill_new_database(cal_store *store, json_t *verdict, cal_error
         cal_database_script(store, *statements);
     json_object_set(verdict, "records", cal_sql_row(store, "SELECT count(*) FROM records", ""));
     json_object_set(verdict, "lost", cal_sql(store, list_lost, ""));
+    json_object_set(verdict, "rebuilt", cal_sql(store, "SELECT json_quote(id) FROM rebuilt", ""));
     json_object_set(verdict, "unclaimed", cal_files_unowned(store));
     CAL_TRY(cal_store_end(store, CAL_OK, err));
     cal_database_close(store);
@@ -223,7 +236,7 @@ cal_status cal_store_recover(const char *folder, json_t **out, cal_error *err)
     const json_t *unclaimed = json_object_get(verdict, "unclaimed");
     CAL_TRY(set_aside(store, unclaimed, err));
     json_object_set_new(verdict, "unclaimed", json_integer((json_int_t)json_array_size(unclaimed)));
-    CAL_TRY(cal_sync_folder(store->folder, err));
+    CAL_TRY(cal_sync_folder(store->folder, fsync, err));
     *out = CAL_TAKE(verdict);
     return CAL_OK;
 }

@@ -15,12 +15,12 @@
 
 enum { RESERVE_BYTES = 1 << 20, LOCK_TRIES = 50, LOCK_PAUSE_MICROSECONDS = 20000 };
 
-cal_status cal_sync_folder(const char *path, cal_error *err)
+cal_status cal_sync_folder(const char *path, int (*how)(int fd), cal_error *err)
 {
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)
         return cal_fail_errno(err, "cannot open %s", path);
-    cal_status status = fsync(fd) == 0 ? CAL_OK : cal_fail_errno(err, "cannot sync %s", path);
+    cal_status status = how(fd) == 0 ? CAL_OK : cal_fail_errno(err, "cannot sync %s", path);
     close(fd);
     return status;
 }
@@ -136,7 +136,7 @@ static cal_status lay_out_folder(cal_store *store, cal_error *err)
     store->files_fd = openat(store->folder_fd, "files", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (store->files_fd < 0)
         return cal_fail_errno(err, "cannot open %s/files", store->folder);
-    return cal_sync_folder(store->folder, err);
+    return cal_sync_folder(store->folder, fsync, err);
 }
 
 static void suspect_file(sqlite3_context *context, int count, sqlite3_value **values)

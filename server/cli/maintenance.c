@@ -115,6 +115,8 @@ int cal_recover_command(int argc, char **argv)
     if (cal_store_recover(folder, &verdict, &err) != CAL_OK)
         return cal_command_failed(&err, EXIT_FAILURE);
     print_lines("lost: ", json_object_get(verdict, "lost"));
+    print_lines("kept with its fits, but without its name, labels, creator and settings: ",
+                json_object_get(verdict, "rebuilt"));
     printf("recovered %" PRId64 " records; the old database and %" PRId64
            " files that no record names are in %s/unclaimed\n",
            cal_integer_at(verdict, "records"), cal_integer_at(verdict, "unclaimed"), folder);

@@ -13,7 +13,7 @@
 
 #include <sys/queue.h>
 
-enum { BUSY_TICK_MS = 20, IDLE_TICK_MS = 1000 };
+enum { CROWDED_TICK_MS = 5, BUSY_TICK_MS = 25, IDLE_TICK_MS = 1000 };
 
 typedef struct worker {
     LIST_ENTRY(worker) link;
@@ -277,23 +277,28 @@ static void worker_exited(void *user, int64_t status, int signal, const cal_erro
         conclude(work);
 }
 
+static int64_t memory_in_use(const cal_pool *pool)
+{
+    int64_t total_bytes = 0;
+    for (worker *each = LIST_FIRST(&pool->workers); each; each = LIST_NEXT(each, link))
+        total_bytes += cal_child_is_killed(each->child) ? 0 : each->memory_bytes;
+    return total_bytes;
+}
+
 /* The worker to end when all of them together use too much memory: the largest idle one, or else
  * the largest busy one, unless that has the oldest task. NULL if there is none, or no need. */
 static worker *find_excess(const cal_pool *pool)
 {
-    int64_t total_bytes = 0;
     worker *chosen = NULL;
     for (worker *each = LIST_FIRST(&pool->workers); each; each = LIST_NEXT(each, link)) {
-        if (cal_child_is_killed(each->child))
-            continue;
-        total_bytes += each->memory_bytes;
-        if (each->work && each->work == TAILQ_FIRST(&pool->works))
+        if (cal_child_is_killed(each->child) ||
+            (each->work && each->work == TAILQ_FIRST(&pool->works)))
             continue;
         if (!chosen || (!each->work == !chosen->work ? each->memory_bytes > chosen->memory_bytes
                                                      : !each->work))
             chosen = each;
     }
-    return total_bytes > pool->config->total_memory_bytes ? chosen : NULL;
+    return memory_in_use(pool) > pool->config->total_memory_bytes ? chosen : NULL;
 }
 
 static void review_idle(worker *self, double seconds)
@@ -324,8 +329,15 @@ static void tick(uv_timer_t *timer)
     cal_work *oldest = TAILQ_FIRST(&pool->works);
     if (oldest && !oldest->worker)
         attempt(oldest);
+    /* Several workers that grow at once soon pass what the machine has beyond the limit. */
+    bool crowded = pool->api->metrics->workers > 1 &&
+                   4 * memory_in_use(pool) > pool->config->total_memory_bytes;
     if (oldest || !LIST_EMPTY(&pool->workers))
-        uv_timer_start(timer, tick, oldest ? BUSY_TICK_MS : IDLE_TICK_MS, 0);
+        uv_timer_start(timer, tick,
+                       !oldest   ? IDLE_TICK_MS
+                       : crowded ? CROWDED_TICK_MS
+                                 : BUSY_TICK_MS,
+                       0);
 }
 
 void cal_pool_release_deleted(cal_pool *pool)

@@ -63,7 +63,15 @@ static void advance(place *self, const cal_outcome *outcome)
     cal_scheduler *scheduler = self->scheduler;
     json_t *task = NULL;
     cal_error err;
-    if (cal_job_advance(scheduler->api, self->job.text, outcome, &task, &err) != CAL_OK) {
+    cal_api *api = scheduler->api;
+    cal_status status = cal_job_advance(api, self->job.text, outcome, &task, &err);
+    /* A job that cannot even record its failure would keep what it holds from expiring. */
+    if (status == CAL_NO_SPACE && self->setbacks >= MAX_SETBACKS) {
+        cal_store_set_reserve(api->store, false);
+        status = cal_job_advance(api, self->job.text, &(cal_outcome){.error = err}, &task, &err);
+        cal_store_set_reserve(api->store, true);
+    }
+    if (status != CAL_OK) {
         /* The outcome could not be recorded, so the step is still to do. */
         try_again_later(self, &err);
     } else if (task) {

@@ -404,8 +404,7 @@ def test_a_lost_page_costs_only_the_records_that_were_on_it(busy_folder, tmp_pat
         assert all(rows[name] <= whole[name] for name in TABLES if name != "records")
         if b'":' not in page:  # it held no JSON
             assert rows == whole, start
-        elif b"x" * 200 not in page:  # nor a part of the calibration, which takes its fits along
-            assert all(each.encode() in page for each in lost), start
+        assert all(each.encode() in page for each in lost), start
 
 
 @pytest.mark.parametrize("column", ["role", "sha256", "held", "parent", "key"])
@@ -429,6 +428,18 @@ def test_recover_keeps_no_changed_row(busy_folder, tmp_path, column):
         rows, lost = recover_with(changed, busy_folder, tmp_path / "copy")
         assert all(rows[name] <= whole[name] for name in TABLES)
         assert lost or all(rows[name] == whole[name] for name in ("records", "files"))
+
+
+def test_a_lost_calibration_is_made_anew_for_its_fits(start_daemon):
+    daemon = start_daemon()
+    made, clean = daemon.calibrate(MODEL, data()), daemon.calibrate(MODEL, data())
+    daemon.stop()
+    database, start = daemon.data_dir / "calibd.db", f'{{"id":"{made}"'.encode()
+    database.write_bytes(database.read_bytes().replace(start, bytes(len(start))))
+    assert f"settings: {made}" in run_calibd("recover", daemon.data_dir).stdout
+    assert daemon.start().quantize(made).model == daemon.quantize(clean).model
+    assert daemon.fit(made, data(2))["result"]["total_samples"] == 16
+    assert_sound(daemon.data_dir)
 
 
 def test_recover_reads_the_log_when_the_first_page_is_lost(start_daemon):

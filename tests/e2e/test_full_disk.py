@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from builders import dense_net, samples
-from control import MODEL, calibration, data, metric, stalled_fit
+from control import MODEL, calibration, data, metric, resume, stalled_fit
 from harness import BINARY, ConnectedDaemon, npy, run_calibd, wait_until
 
 pytestmark = pytest.mark.skipif(
@@ -60,12 +60,22 @@ def test_fits_are_deleted_one_after_another_and_the_rest_add_up(start_daemon):
 def test_a_calibration_with_a_long_history_is_deleted(start_daemon):
     daemon = start_daemon(kind=SmallDisk)
     made = daemon.create_calibration()
-    for _ in range(120):  # each fit lists its tensors, so together they outgrow a fixed reserve
-        wide = {f"{'n' * 200}{index}": [[1.0]] for index in range(100)}
-        daemon.post(f"/v1/calibrations/{made}/observe?new_fit=true", wide).expect(200)
+    for _ in range(2000):
+        daemon.post(f"/v1/calibrations/{made}/observe?new_fit=true", {"x": [[1.0]]}).expect(200)
+    assert (daemon.disk / "calibd.db").stat().st_size > 2 << 20  # more than the first reserve
     daemon.fill()
     daemon.delete(f"/v1/calibrations/{made}").expect(204)
     daemon.get(f"/v1/calibrations/{made}").problem(404)
+
+
+def test_a_job_fails_and_so_lets_go_of_what_it_holds(start_daemon):
+    daemon = start_daemon(kind=SmallDisk)
+    made = daemon.calibrate(MODEL)
+    running = stalled_fit(daemon, made, data())
+    daemon.fill()
+    resume(daemon)
+    assert daemon.wait(running)["error"]["code"] == "disk_full"
+    daemon.delete(f"/v1/calibrations/{made}").expect(204)
 
 
 def test_what_is_unpinned_expires(start_daemon):
