@@ -33,7 +33,7 @@ def assert_same(text, samples, length=4096):
     oracle.enable_truncation(length)
     data = "".join(json.dumps({"text": sample}) + "\n" for sample in samples)
     model = archive({"tokenizer.json": text})
-    batches = feed(data, *INPUTS, model=model, text={"length": length}).batches
+    batches = feed(data, *INPUTS, model=model, text={"length": length, "pad": False}).batches
     differing = [
         (sample, batch["input_ids"][0].tolist(), expected.ids)
         for sample, batch, expected in zip(

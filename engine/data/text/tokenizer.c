@@ -5,8 +5,9 @@
 #include "engine/base/json.h"
 #include "engine/data/text/characters.h"
 #include "engine/data/text/steps.h"
-#include "engine/data/text/vocabulary.h"
+#include "engine/data/text/word_cache.h"
 
+#include <stdatomic.h>
 #include <utf8proc.h>
 
 typedef struct {
@@ -22,6 +23,7 @@ struct cal_tokenizer {
     cal_pre_tokenizer pre_tokenizer;
     cal_vocabulary vocabulary;
     cal_template templates[2];
+    _Atomic(cal_word_cache *) *cache; /* holds NULL while a thread has taken it */
 };
 
 void cal_ids_clear(cal_ids *ids)
@@ -53,6 +55,8 @@ static cal_status read_added_token(cal_tokenizer *tokenizer, const json_t *json,
 cal_status cal_tokenizer_create(const json_t *json, cal_tokenizer **out, cal_error *err)
 {
     CAL_OWNED(cal_tokenizer) made = cal_alloc(1, sizeof *made);
+    made->cache = cal_alloc(1, sizeof *made->cache);
+    *made->cache = cal_word_cache_create();
     CAL_TRY(cal_normalizer_read(json_object_get(json, "normalizer"), &made->normalizer, err));
     CAL_TRY(
         cal_pre_tokenizer_read(json_object_get(json, "pre_tokenizer"), &made->pre_tokenizer, err));
@@ -69,6 +73,8 @@ void cal_tokenizer_free(cal_tokenizer *tokenizer)
 {
     if (!tokenizer)
         return;
+    free(*tokenizer->cache);
+    free((void *)tokenizer->cache);
     free(tokenizer->added);
     cal_pair_map_clear(&tokenizer->raw_tokens);
     cal_pair_map_clear(&tokenizer->normalized_tokens);
@@ -83,12 +89,15 @@ void cal_tokenizer_free(cal_tokenizer *tokenizer)
 typedef struct {
     const cal_tokenizer *tokenizer;
     cal_ids *out;
+    cal_word_cache *cache; /* or NULL */
 } encoding;
 
 static cal_status encode_word(void *user, cal_span word, cal_error *err)
 {
     const encoding *e = user;
-    return e->tokenizer->vocabulary.encode(&e->tokenizer->vocabulary, word, e->out, err);
+    const cal_vocabulary *vocabulary = &e->tokenizer->vocabulary;
+    return e->cache ? cal_word_cache_encode(e->cache, vocabulary, word, e->out, err)
+                    : vocabulary->encode(vocabulary, word, e->out, err);
 }
 
 static bool is_word_character(int32_t character)
@@ -144,7 +153,11 @@ static cal_status cut_added_tokens(encoding *e, cal_span text, bool normalized, 
 cal_status cal_tokenizer_encode(const cal_tokenizer *tokenizer, cal_span text, cal_ids *out,
                                 cal_error *err)
 {
-    return cut_added_tokens(&(encoding){tokenizer, out}, text, false, true, err);
+    encoding e = {tokenizer, out, atomic_exchange(tokenizer->cache, NULL)};
+    cal_status status = cut_added_tokens(&e, text, false, true, err);
+    if (e.cache)
+        *tokenizer->cache = e.cache;
+    return status;
 }
 
 int32_t cal_tokenizer_id(const cal_tokenizer *tokenizer, const char *token)

@@ -23,7 +23,7 @@ typedef struct {
 
 void cal_ids_clear(cal_ids *ids);
 
-/* Read-only once made, so many threads may use it. */
+/* Many threads may use one at once. */
 typedef struct cal_tokenizer cal_tokenizer;
 
 /* Copies what it needs of `json`. */
