@@ -1,10 +1,13 @@
 /* Folds into a layer the zero padding before it and the per-channel arithmetic after it. A chain of
  * BatchNormalization, Mul, Div, Add and Sub is composed in double into y = gain * x + shift, and
- * the weights are rounded once. */
+ * the weights are rounded once. A trained weight keeps its integers, and its scales take the gain.
+ */
 #include "engine/base/json.h"
+#include "engine/graph/quantizers.h"
 #include "engine/prepare/passes.h"
 
 #include <math.h>
+#include <string.h>
 
 /* A constant beyond this is a mask rather than a bias, and no int32 bias could hold it. */
 static const double LARGEST_SHIFT = 1e4;
@@ -13,6 +16,8 @@ typedef struct {
     cal_model *model;
     cal_op *op;
     cal_value *weight;
+    const cal_op *dequantizer; /* of a trained weight, whose integers `weight` then is */
+    int channel_axis;          /* of the weight */
     size_t channels;
     /* Weight i belongs to channel (i / group_size) * per_group + (i / stride) % per_group. */
     size_t stride, per_group, group_size;
@@ -34,11 +39,33 @@ static const float *floats_of(const cal_value *value)
     return usable ? cal_initializer_view(value->constant).data : NULL;
 }
 
+/* Whether the trained weight has a constant scale for each channel, or one that can be repeated. */
+static bool has_channel_scales(const layer *host)
+{
+    const cal_op *op = host->dequantizer;
+    const cal_value *scale = op->inputs[1], *zero = cal_op_input(op, 2);
+    if (!floats_of(scale) || host->channels != host->per_group ||
+        cal_attr_int(op->node, "block_size", 0))
+        return false;
+    if (cal_shape_count(&scale->shape) == 1)
+        return !zero || (zero->constant && cal_dtype_bytes(zero->dtype) == 1 &&
+                         zero->constant->raw_data.len == 1);
+    int64_t axis = cal_attr_int(op->node, "axis", 1);
+    return axis + (axis < 0 ? host->weight->shape.rank : 0) == host->channel_axis &&
+           cal_shape_count(&scale->shape) == host->channels;
+}
+
 static bool describe(layer *host)
 {
     const cal_node *node = host->op->node;
     host->weight = cal_op_input(host->op, 1);
-    if (!floats_of(host->weight) || host->weight->shape.rank < 2 || !host->op->outputs[0])
+    const cal_op *producer = cal_value_sole_reader(host->weight) ? host->weight->producer : NULL;
+    if (producer && cal_node_dequantizes(producer->node) && producer->inputs[0]->constant) {
+        host->dequantizer = producer;
+        host->weight = producer->inputs[0];
+    }
+    if (!(host->dequantizer || floats_of(host->weight)) || host->weight->shape.rank < 2 ||
+        !host->op->outputs[0])
         return false;
     const cal_shape *shape = &host->weight->shape;
     size_t count = cal_shape_count(shape);
@@ -55,7 +82,8 @@ static bool describe(layer *host)
     host->axis = product ? host->rank - 1 : 1;
     host->bias_op = product ? NULL : host->op;
     host->bias_slot = 2;
-    return true;
+    host->channel_axis = axis;
+    return !host->dequantizer || has_channel_scales(host);
 }
 
 /* Reads a constant that broadcasts to one value for each channel without changing the shape. */
@@ -180,10 +208,32 @@ static void replace_operand(const layer *host, const cal_op *op, size_t slot, ca
     cal_node_set_input(host->model, op->node, slot, tensor.name);
 }
 
+static void scale_grid(const layer *host)
+{
+    const cal_op *op = host->dequantizer;
+    const cal_value *scale = op->inputs[1], *zero = cal_op_input(op, 2);
+    bool shared = cal_shape_count(&scale->shape) == 1;
+    cal_shape shape = {1, {(int64_t)host->channels}};
+    float *scales = cal_arena_alloc(host->model->arena, host->channels, sizeof *scales);
+    for (size_t c = 0; c < host->channels; c++)
+        scales[c] = (float)(floats_of(scale)[shared ? 0 : c] * host->gain[c]);
+    replace_operand(host, op, 1, (cal_tensor){NULL, CAL_F32, shape, scales}, "scale");
+    cal_attr_set_int(host->model, op->node, "axis", host->channel_axis);
+    if (!shared || !zero)
+        return;
+    void *zeros = cal_arena_alloc(host->model->arena, host->channels, 1);
+    memset(zeros, zero->constant->raw_data.data[0], host->channels);
+    replace_operand(host, op, 2, (cal_tensor){NULL, zero->dtype, shape, zeros}, "zero_point");
+}
+
 static cal_status scale_weight(const layer *host, cal_error *err)
 {
     if (all_equal(host->gain, host->channels, 1))
         return CAL_OK;
+    if (host->dequantizer) {
+        scale_grid(host);
+        return CAL_OK;
+    }
     size_t count = cal_shape_count(&host->weight->shape);
     const float *old = floats_of(host->weight);
     float *scaled = cal_arena_try_alloc(host->model->arena, count, sizeof *scaled, err);
@@ -247,10 +297,24 @@ static bool follow_chain(layer *host, json_t *hosts)
     return changed;
 }
 
+/* Scales must stay positive. This follows the chain on a copy, and edits nothing. */
+static bool chain_keeps_signs(layer host)
+{
+    CAL_SCOPED(layer) trial = host;
+    bool positive = start_chain(&trial);
+    const cal_value *value = trial.op->outputs[0];
+    for (cal_op *op; (op = cal_value_sole_reader(value)) && op->graph == trial.op->graph &&
+                     absorb(&trial, op, value);)
+        value = op->outputs[0];
+    CAL_EACH (gain, trial.gain, trial.channels)
+        positive &= *gain > 0;
+    return positive;
+}
+
 static cal_status fold_after(cal_model *model, cal_op *op, json_t *hosts, cal_error *err)
 {
     CAL_SCOPED(layer) host = {.model = model, .op = op};
-    if (!describe(&host))
+    if (!describe(&host) || (host.dequantizer && !chain_keeps_signs(host)))
         return CAL_OK;
     if (start_chain(&host)) {
         const cal_value *bias = cal_op_input(op, 2);

@@ -125,23 +125,24 @@ def test_bfloat16_is_computed_in_float32(daemon, narrow_ports):
 # Quantization-aware training
 
 
+def rounded(g, x, scale, zero, **axis):
+    grid = g.const(scale), g.const(zero)
+    return g.op("DequantizeLinear", g.op("QuantizeLinear", x, *grid, **axis), *grid, **axis)
+
+
 def trained(most, zero_type=np.int8, opset=13):
     """Two trained convolutions, a trained dense layer as PyTorch writes it, and a float one."""
     g = Graph(opset=opset)
 
-    def rounded(x, scale, zero, **axis):
-        grid = g.const(scale), g.const(zero)
-        return g.op("DequantizeLinear", g.op("QuantizeLinear", x, *grid, **axis), *grid, **axis)
-
     def weight(*shape):
         values = g.rng.standard_normal(shape) * (2 / np.prod(shape[1:])) ** 0.5
         scales = np.abs(values).reshape(shape[0], -1).max(1) / most
-        return rounded(g.const(values), scales, np.zeros(shape[0], zero_type), axis=0)
+        return rounded(g, g.const(values), scales, np.zeros(shape[0], zero_type), axis=0)
 
-    x = rounded(g.input("x", ["N", 16, 4, 4]), 0.04, np.uint8(128))
+    x = rounded(g, g.input("x", ["N", 16, 4, 4]), 0.04, np.uint8(128))
     for channels in 16, 32:
         x = g.op("Relu", g.op("Conv", x, weight(32, channels, 3, 3), pads=[1] * 4))
-        x = rounded(x, 0.03, np.uint8(0))
+        x = rounded(g, x, 0.03, np.uint8(0))
     x = g.op(
         "MatMul",
         g.op("Flatten", x),
@@ -186,6 +187,20 @@ def test_the_layers_that_training_left_in_float_are_quantized(daemon, recipe):
     assert result.job["result"]["weight_share"] > 0.99
     assert dequantizers(onnx.load_from_string(result.model))[0] >= dequantizers(model)[0]
     assert_close(model, result.model, samples(model, 4, seed=2), 25)
+
+
+@pytest.mark.parametrize(("gain", "kernels"), [(1.5, 1), (-1.5, 0)])
+@pytest.mark.parametrize("scales", [0.01, [0.01, 0.02] * 16])
+def test_batch_normalization_goes_into_trained_scales(daemon, scales, gain, kernels):
+    g = Graph()
+    x = rounded(g, g.input("x", ["N", 16, 4, 4]), 0.04, np.uint8(128))
+    zeros = np.zeros(np.shape(scales), np.int8)
+    weight = rounded(g, g.weight(32, 16, 3, 3, scale=0.1), scales, zeros, axis=0)
+    x = g.batch_norm(g.op("Div", g.op("Conv", x, weight), np.full((32, 1, 1), gain)), 32)
+    model = g.model({rounded(g, g.op("Relu", x), 0.02, np.uint8(0)): ["N", 32, 2, 2]})
+    result = daemon.quantize(daemon.calibrate(model, samples(model)))
+    assert result.job["result"]["integer_kernel_share"] == kernels
+    assert_close(model, result.model, samples(model, 4, seed=2), 45)
 
 
 def test_trained_weights_of_four_bits_are_packed(daemon):
