@@ -8,6 +8,7 @@ import onnx
 import pytest
 from builders import Graph, dense_net, npz, run, samples, sqnr_db
 from harness import run_calibd
+from PIL import Image
 
 WIDTH, VOCABULARY, START, FORCED = 64, 40, 1, 7
 CACHE = "past_key_values.0.decoder.key"
@@ -320,6 +321,37 @@ def test_a_model_gets_the_outputs_of_the_one_before_it(tmp_path):
     fed = run(table_of_tokens(), {"input_ids": TOKENS}) | {"attention_mask": np.ones_like(TOKENS)}
     expected = run(reader_of_embeddings(), fed)["logits"]
     assert sqnr_db(expected, run(tmp_path / "out/decoder.onnx", fed)["logits"]) > 25
+
+
+def towers(*names):
+    """A model with these inputs, each of which has an output of its own."""
+    g = Graph()
+    outputs = {}
+    for name in names:
+        if name == "input_ids":
+            rows = g.op("Gather", g.weight(VOCABULARY, WIDTH), g.input(name, ["N", 9], np.int64))
+        else:
+            rows = g.op("Reshape", g.input(name, ["N", 3, 8, 8]), np.array([0, 3, WIDTH]))
+        outputs[g.linear(rows, WIDTH, WIDTH, out=f"of_{name}")] = ["N", None, WIDTH]
+    return g.model(outputs)
+
+
+def test_a_model_with_both_towers_gets_their_samples_in_pairs(tmp_path):
+    models = {
+        "model.onnx": towers("input_ids", "pixel_values"),
+        "text_model.onnx": towers("input_ids"),
+        "vision_model.onnx": towers("pixel_values"),
+    }
+    write(tmp_path / "m", models | {"tokenizer.json": TOKENIZER})
+    write(tmp_path, {"data/captions.txt": LINES})
+    for index in range(5):
+        pixels = np.random.default_rng(index).integers(0, 256, (16, 16, 3), np.uint8)
+        Image.fromarray(pixels).save(tmp_path / f"data/{index}.png")
+    flags = ("--fit", '{"preprocess": {"resize": 8}}', "--report", "report.json", *QUICK)
+    done = quantize("m", "data", "-o", "out", *flags, cwd=tmp_path)
+    assert "passed over" not in done.stderr
+    reports = json.loads((tmp_path / "report.json").read_text())
+    assert [reports[name]["samples"] for name in models] == [12, 12, 5]
 
 
 def test_a_folder_without_onnx_gets_its_export_command(tmp_path):

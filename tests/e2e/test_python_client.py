@@ -103,12 +103,12 @@ def test_only_a_folders_samples_are_sent(start_daemon, tmp_path):
     daemon = start_daemon()
     client = calibd.Client(daemon.url, progress=False)
     np.savetxt(tmp_path / "rows.csv", ROWS, delimiter=",")
-    for name in ("notes.docx", "diary.txt", "keys.json", "holiday.jpg"):
+    for name in ("notes.docx", "diary.txt", "keys.json", "holiday.jpg", "meeting.mp3"):
         (tmp_path / name).write_text("a private note")
-    with pytest.warns(calibd.CalibdWarning, match="passed over 4 file"):
+    with pytest.warns(calibd.CalibdWarning, match="passed over 5 file"):
         result = calibd.quantize(MODEL, tmp_path, client=client)
     assert result.summary["samples"] == calibd.evaluate(result, tmp_path)["samples"] == 40
-    chosen = calibd.quantize(MODEL, tmp_path, client=client, files=["*.csv"])
+    chosen = calibd.quantize(MODEL, tmp_path, client=client, files=["*.csv", "!diary.txt"])
     assert chosen.summary["samples"] == 40
     stored = [path for path in daemon.data_dir.rglob("*") if path.is_file()]
     assert not [path for path in stored if b"a private note" in path.read_bytes()]

@@ -26,6 +26,7 @@ KINDS = {
     "image": ".webp .heic .avif .jfif",  # and all that mimetypes knows
     "audio": ".flac .ogg .oga .opus .m4a",
 }
+LEAST_SOUND = 160  # values; a smaller input cannot be meant for recordings
 NOTICES = ("readme", "license", "licence", "copying")
 
 
@@ -82,9 +83,14 @@ class FileChoice:
                 for name, port in itertools.product(names, ports)
             )
             return [{"arrays"} if has_tokens else {"arrays", "archive", "table", "text"}]
-        takes_images = any(len(port.get("shape") or "???") > 2 for port in self.inputs)
-        media = {"arrays", "archive", "audio"} | ({"image"} if takes_images else set())
-        return [media, {"table"}, {"text"}, {"image"}]
+        # An input of unknown shape might take anything.
+        samples = [(port.get("shape") or [None] * 4)[1:] for port in self.inputs]
+        media = {"arrays", "archive"}
+        if any(len(sample) > 1 for sample in samples):
+            media.add("image")
+        if any(length is None or length >= LEAST_SOUND for each in samples for length in each):
+            media.add("audio")
+        return [media, {"table"}, {"text"}, {"image", "audio"}]
 
     def _of_folder(self, folder: Path) -> dict[str, Path]:
         files = {str(path.relative_to(folder)): path for path in visible_files(folder)}
