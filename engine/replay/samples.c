@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
     size_t *order;
     size_t count, next, stride;
+    size_t expected_samples; /* that it will give in all, unless it runs out */
     unsigned openings;
     pick *ahead; /* batches that were read, of which the first `given` have had their turn */
     size_t ahead_count, given;
@@ -41,6 +42,7 @@ typedef struct {
     const cal_model *model;
     const cal_samples_request *request;
     cursor *cursors, *open;
+    size_t rounds;    /* in which the sources are expected to reach the cap on samples */
     size_t exhausted; /* how many sources have given all their batches */
     cal_feed *feed;   /* of the open source */
     pick *window;
@@ -102,6 +104,19 @@ cal_status cal_samples_open_feed(const cal_context *context, const cal_model *mo
     return cal_feed_open(&wanted, out, err);
 }
 
+/* Each source gives a batch in every round, so the longer ones make up for those that run out. */
+static size_t expected_rounds(const cal_samples_request *request, size_t batch_samples)
+{
+    size_t rounds = 0;
+    for (size_t samples = 0, giving = 1; giving && samples < request->max_samples; rounds++) {
+        giving = 0;
+        CAL_EACH (source, request->sources, request->source_count)
+            giving += !source->max_batches || source->max_batches > rounds;
+        samples += giving * batch_samples;
+    }
+    return rounds;
+}
+
 static cal_status open_source(drawing *work, cursor *opened, cal_error *err)
 {
     const cal_samples_request *request = work->request;
@@ -117,6 +132,10 @@ static cal_status open_source(drawing *work, cursor *opened, cal_error *err)
     opened->count = cal_feed_batch_count(work->feed);
     if (source->max_batches)
         opened->count = CAL_MIN(opened->count, source->max_batches);
+    size_t batch_samples = cal_feed_batch_samples(work->feed, 0);
+    if (!work->rounds)
+        work->rounds = expected_rounds(request, batch_samples);
+    opened->expected_samples = work->rounds * batch_samples;
     opened->order = cal_random_order(SEED + number, opened->count);
     size_t share = request->max_samples / request->source_count;
     opened->stride = share ? CAL_MIN((opened->count + share - 1) / share, MAX_CARRY_STRIDE) : 1;
@@ -220,6 +239,8 @@ static cal_status read_ahead(drawing *work, cursor *source, cal_error *err)
     size_t most_samples = share_of(work, work->request->max_samples, work->kept_samples);
     if (work->request->max_samples)
         most_samples <<= CAL_MIN(source->openings - 1, MOST_DOUBLINGS);
+    if (source->next == 0 && !source->sequence)
+        most_samples = CAL_MAX(most_samples, source->expected_samples);
     size_t samples = 0, size_bytes = 0, batch_bytes = SIZE_MAX;
     while (source->next < source->count && samples < most_samples && size_bytes < most_bytes) {
         size_t first = source->ahead_count;

@@ -66,6 +66,7 @@ static cal_status open_feed(const cal_task *task, const cal_model *model, cal_fe
     const json_t *options = json_object_get(task->input, "options");
     cal_sample_source source = {.path = cal_json_string_at(task->input, "dataset"),
                                 .options = json_is_object(options) ? options : NULL,
+                                .fitted = json_object_get(task->input, "repairs") != NULL,
                                 .columns = json_object_get(task->input, "columns")};
     return cal_samples_open_feed(&task->context, model, &source, NULL, out, err);
 }

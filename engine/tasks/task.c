@@ -34,8 +34,10 @@ static cal_model_files find_model(const cal_task *task)
     for (const char *const *key = CAL_NAMES("model", "reference", "candidate"); *key; key++) {
         const json_t *upload = json_object_get(holder, *key);
         if (json_is_object(upload))
-            return (cal_model_files){.path = cal_json_string_at(upload, "path"),
-                                     .file_name = cal_json_string_at(upload, "file_name")};
+            return (cal_model_files){
+                .path = cal_json_string_at(upload, "path"),
+                .file_name = cal_json_string_at(upload, "file_name"),
+                .as_version_0_1 = json_is_true(json_object_get(task->input, "as_version_0_1"))};
     }
     return (cal_model_files){0};
 }

@@ -1,9 +1,14 @@
 """A model sees text as its own loader would give it. tests/parity compares with transformers."""
 
+import ctypes
 import json
+import os
+import struct
 
 import pytest
-from batches import feed, port
+from batches import feed, port, run_tool
+from builders import archive, transformer
+from damage import stored
 from language import folder, spelled, tokenizer
 
 IDS, MASK, TYPES, POSITIONS = (
@@ -145,3 +150,46 @@ def test_a_vocabulary_may_hold_nul():
     spec = {"model": model, "pre_tokenizer": {"type": "WhitespaceSplit"}}
     fed = feed(json.dumps(["aa \\u0000"]), IDS, model=folder(spec))
     assert fed.all("input_ids").tolist() == [[1, 1, 3]]
+
+
+def test_a_fit_of_the_first_release_is_repaired_with_the_samples_that_it_had():
+    model = folder(
+        CASED | {"padding": padding(4, "Left")},
+        tokenizer_config={"do_lower_case": True},
+        config={"architectures": ["Qwen3ForCausalLM"]},
+        config_sentence_transformers={"prompts": {"a": "on "}, "default_prompt_name": "a"},
+    )
+    ports = {"inputs": [IDS], "outputs": [port("last_hidden_state", [None, None, 8])]}
+    today, _, _ = run_tool("The cat\ndog", model, **ports)
+    assert [batch["input_ids"].tolist() for batch in today] == [[[0, 10, 5, 6]], [[0, 0, 10, 7]]]
+    (then,), _, _ = run_tool("The cat\ndog", model, as_version_0_1=True, **ports)
+    assert then["input_ids"].tolist() == [[1, 6, 7]]
+
+
+def count_openings(paths, work):
+    """How often each file is opened during work(), by inotify."""
+    libc, opened, closed = ctypes.CDLL(None), 0x20, 0x10
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb") as events:
+        # Closings are watched too, because equal events in a row are merged.
+        watches = [
+            libc.inotify_add_watch(events.fileno(), bytes(p), opened | closed) for p in paths
+        ]
+        work()
+        seen = [event[:2] for event in struct.iter_unpack("iIII", events.read())]
+    return [seen.count((watch, opened)) for watch in watches]
+
+
+def test_a_job_reads_the_model_and_each_corpus_no_more_often_for_having_more_fits(daemon):
+    files = {"model.onnx": transformer().SerializeToString(), "tokenizer.json": json.dumps(PLAIN)}
+    model, corpus = daemon.upload_model(archive(files)), daemon.upload_dataset(b"cat sat\n" * 900)
+    paths = [stored(daemon, owner, "upload") for owner in (model, corpus)]
+
+    def openings(short_fits):
+        calibration = daemon.create_calibration(model)
+        for data in [corpus, *(b"dog ran\n" * (i + 2) for i in range(short_fits))]:
+            daemon.fit(calibration, data)
+        return count_openings(paths, lambda: daemon.quantize(calibration, form="static"))
+
+    alone = openings(0)
+    assert min(alone) > 0
+    assert openings(6) == alone

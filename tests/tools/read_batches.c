@@ -61,7 +61,9 @@ static cal_status feed_all(const cal_task *task, cal_error *err)
     for (size_t i = 0; i < input_count; i++)
         json_unpack(json_array_get(json_object_get(task->input, "inputs"), i), "{s?i}",
                     "batch_axis", &batch_axes[i]);
-    CAL_SCOPED(cal_model_files) model = {.path = cal_json_string_at(task->input, "model")};
+    CAL_SCOPED(cal_model_files)
+    model = {.path = cal_json_string_at(task->input, "model"),
+             .as_version_0_1 = json_is_true(json_object_get(task->input, "as_version_0_1"))};
     cal_feed_request request = {.path = cal_json_string_at(task->input, "path"),
                                 .options = json_object_get(task->input, "options"),
                                 .inputs = inputs,

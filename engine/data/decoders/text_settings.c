@@ -21,6 +21,8 @@ typedef struct {
     json_t *padding, *truncation; /* those parts of tokenizer.json */
     json_t *tokenizer_config, *model;
     json_t *sentence_config, *prompts; /* sentence-transformers' two files */
+    bool
+        as_version_0_1; /* which applied tokenizer.json as it is, and padded and cut on the right */
 } files;
 
 static void files_clear(void *value)
@@ -34,15 +36,14 @@ static void files_clear(void *value)
 }
 
 /* Older folders name their special tokens in a file of their own, which then has the last word. */
-static cal_status load_tokenizer_config(cal_companions *companions, json_t **out, cal_error *err)
+static cal_status add_special_tokens(cal_companions *companions, json_t **config, cal_error *err)
 {
-    CAL_TRY(cal_companions_load(companions, "tokenizer_config.json", out, err));
-    if (json_object_get(*out, "added_tokens_decoder"))
+    if (json_object_get(*config, "added_tokens_decoder"))
         return CAL_OK;
     json_auto_t *special = NULL;
     CAL_TRY(cal_companions_load(companions, "special_tokens_map.json", &special, err));
-    *out = *out ? *out : json_object();
-    json_object_update(*out, special);
+    *config = *config ? *config : json_object();
+    json_object_update(*config, special);
     return CAL_OK;
 }
 
@@ -53,14 +54,18 @@ static cal_status files_load(cal_companions *companions, void *value, cal_error 
     CAL_TRY(cal_companions_load(companions, "tokenizer.json", &steps, err));
     if (!steps)
         return CAL_OK;
-    CAL_TRY(load_tokenizer_config(companions, &all->tokenizer_config, err));
+    CAL_TRY(cal_companions_load(companions, "tokenizer_config.json", &all->tokenizer_config, err));
     CAL_TRY(cal_companions_load(companions, "config.json", &all->model, err));
+    all->truncation = json_incref(json_object_get(steps, "truncation"));
+    all->as_version_0_1 = companions->model && companions->model->as_version_0_1;
+    if (all->as_version_0_1)
+        return cal_tokenizer_create(steps, &all->tokenizer, err);
+    CAL_TRY(add_special_tokens(companions, &all->tokenizer_config, err));
     CAL_TRY(
         cal_companions_load(companions, "sentence_bert_config.json", &all->sentence_config, err));
     CAL_TRY(
         cal_companions_load(companions, "config_sentence_transformers.json", &all->prompts, err));
     all->padding = json_incref(json_object_get(steps, "padding"));
-    all->truncation = json_incref(json_object_get(steps, "truncation"));
     cal_tokenizer_override(steps, all->tokenizer_config);
     if (json_is_true(json_object_get(all->sentence_config, "do_lower_case")))
         cal_tokenizer_lower_case(steps);
@@ -94,7 +99,7 @@ static bool generates_text(const cal_binding *binding, const files *all)
         json_string_value(json_array_get(json_object_get(all->model, "architectures"), 0));
     bool is_decoder =
         binding->has_past || (kind && (strstr(kind, "ForCausalLM") || strstr(kind, "LMHeadModel")));
-    bool scores = binding->output_count == 0;
+    bool scores = binding->output_count == 0 || all->as_version_0_1;
     CAL_EACH (output, binding->outputs, binding->output_count)
         scores |= scores_tokens(output, all->model);
     return is_decoder && scores && !is_sentence_model(all);
@@ -144,7 +149,7 @@ static size_t default_length(const files *all, const cal_text_settings *settings
             length = within(length, json_object_get(all->truncation, "max_length"));
     }
     const json_t *tower = json_object_get(all->model, "text_config");
-    const json_t *config = json_is_object(tower) ? tower : all->model;
+    const json_t *config = json_is_object(tower) && !all->as_version_0_1 ? tower : all->model;
     size_t offset = (size_t)settings->first_position;
     length = within(length, json_object_get(config, "n_positions"));
     length = within(length + offset, json_object_get(config, "max_position_embeddings"));
@@ -171,7 +176,7 @@ static bool is_on_left(const files *all, const char *key, const json_t *saved, b
 {
     const char *side = cal_json_string_at(all->tokenizer_config, key);
     side = side ? side : cal_json_string_at(saved, "direction");
-    return side ? strcasecmp(side, "left") == 0 : fallback;
+    return !all->as_version_0_1 && (side ? strcasecmp(side, "left") == 0 : fallback);
 }
 
 static const char *default_prompt(const files *all)
@@ -187,7 +192,7 @@ static cal_status settle_length(const cal_binding *binding, const cal_port *ids,
 {
     const cal_text_options *options = &binding->options.text;
     int64_t fixed = ids->shape.rank > 0 ? ids->shape.dims[ids->shape.rank - 1] : -1;
-    bool padding_is_input = !out->join && needs_padding(binding, all);
+    bool padding_is_input = !out->join && !all->as_version_0_1 && needs_padding(binding, all);
     out->pad = fixed > 0 || (options->has_pad ? options->pad : padding_is_input);
     out->length = options->length ? (size_t)options->length
                   : fixed > 0     ? (size_t)CAL_MIN(fixed, CAL_MAX_TEXT_LENGTH)

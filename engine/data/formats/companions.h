@@ -18,9 +18,10 @@ typedef struct {
 
 /* The files beside an uploaded model, and what has been made of them. All the data sets of a task
  * share one, so that the archive is unpacked and its tokenizer is read only once. Start with the
- * first two fields, both of which may be NULL. Only one thread may use it at a time. */
+ * first three fields, of which the names may be NULL. Only one thread may use it at a time. */
 typedef struct cal_model_files {
     const char *path, *file_name;
+    bool as_version_0_1; /* a fit of that version is being repaired, and needs its old samples */
     bool opened;
     cal_extent archive;
     cal_spill spill;
