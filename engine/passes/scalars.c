@@ -52,6 +52,8 @@ static const char *rewrite(cal_editor *self, const cal_match *match)
     if (!cal_is_activation(x) || x->shape.rank != weight->shape.rank || !isnormal(factor) ||
         !isfinite(shift))
         return "the input's rank is unknown, or the numbers are out of range";
+    if (cal_formula_gives("Mul(_, Add(Erf(_) | Tanh(_), 1))", x, NULL))
+        return "the factor ends a GELU, which the runtime fuses only if it is whole";
     if (!cal_match_value(match, "b") || !pads(op->node)) {
         fold(self, op, factor, shift);
         cal_node_set_input(self->model, op->node, 0, x->name);

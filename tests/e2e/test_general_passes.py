@@ -105,7 +105,7 @@ def test_a_floor_costs_no_operator_in_integers(daemon, tmp_path):
     ],
     ids=str,
 )
-def test_a_convolution_over_time_becomes_a_product(daemon, kernel, shape, options):
+def test_a_convolution_over_time_becomes_a_product(daemon, tmp_path, kernel, shape, options):
     g = Graph()
     x = g.input("x", ["N", 128, *shape])
     for _ in range(2):
@@ -116,6 +116,7 @@ def test_a_convolution_over_time_becomes_a_product(daemon, kernel, shape, option
     case = Case(daemon, model, samples(model, 4, free=16))
     result = case.quantize(**EXACT)
     assert result.types.count("MatMul") == result.types.count("Transpose") == 2
+    assert running_types(result.bytes, tmp_path)[""].count("Erf") == 0
     assert result.sqnr_db(model, samples(model, 2, free=23), fused=True) > 70
     assert case.quantize(form="dynamic", simplify=True).report["integer_kernel_share"] == 1
 
