@@ -28,9 +28,10 @@ const cal_value *cal_padding_mask(const cal_model *model, const cal_index *index
     CAL_AUTO cal_port *ports = cal_model_inputs(model, &count);
     const cal_value *mask = NULL;
     CAL_EACH (port, ports, count) {
-        if (port->shape.rank != 2 || !cal_dtype_is_castable(port->dtype))
+        bool is_mask = strcasestr(port->name, "mask");
+        if (port->shape.rank != 2 || !cal_dtype_is_castable(port->dtype) || (mask && is_mask))
             return NULL;
-        if (!mask && strcasestr(port->name, "mask"))
+        if (is_mask)
             mask = cal_index_find(index, port->name);
     }
     return mask;
@@ -90,13 +91,31 @@ static bool follows_mask(const cal_padding_probe *probe, const cal_shape *shape)
     return shape->rank >= 2 && shape->dims[0] == sizes[0] && shape->dims[1] == sizes[1];
 }
 
-static cal_status run(const cal_context *context, const cal_model *model, const cal_tensors *inputs,
-                      const cal_tap_sink *sink, cal_tensors *outputs, cal_error *err)
+static cal_status open_session(const cal_context *context, const cal_model *model,
+                               cal_session **out, cal_error *err)
 {
-    CAL_OWNED(cal_session) session = NULL;
     cal_session_options options = {.optimization = CAL_OPTIMIZE_NONE};
-    CAL_TRY(cal_session_create(context, model, &options, &session, err));
-    return cal_session_run(session, inputs, sink, outputs, err);
+    return cal_session_create(context, model, &options, out, err);
+}
+
+/* An input that may be longer than the mask is another sequence, whose rows would pass for tokens
+ * in the probe. */
+static cal_status check_one_sequence(cal_session *session, const cal_index *index,
+                                     const cal_padding_probe *probe, cal_error *err)
+{
+    CAL_EACH (odd, probe->inputs.items, probe->inputs.count) {
+        if (odd == probe->mask || !cal_index_find(index, odd->name)->use_count)
+            continue;
+        CAL_SCOPED(cal_tensors) inputs = {0};
+        cal_shape longer = {2, {odd->shape.dims[0], odd->shape.dims[1] + 1}};
+        CAL_EACH (input, probe->inputs.items, probe->inputs.count)
+            CAL_TRY(input == odd
+                        ? cal_tensors_add(&inputs, odd->name, odd->dtype, &longer, NULL, err)
+                        : cal_tensors_add_copy(&inputs, input, err));
+        if (cal_session_run(session, &inputs, NULL, NULL, err) == CAL_OK)
+            return CAL_INVALID;
+    }
+    return CAL_OK;
 }
 
 typedef struct {
@@ -130,7 +149,10 @@ cal_status cal_padding_probe_run(const cal_context *context, const cal_model *mo
     CAL_OWNED(cal_model) tapped = cal_model_clone(model);
     CAL_TRY(cal_taps_insert(tapped, names, taps, err));
     cal_tap_sink sink = {note_shape, &(watcher){out, ids}};
-    return run(context, tapped, &out->inputs, &sink, &out->outputs, err);
+    CAL_OWNED(cal_session) session = NULL;
+    CAL_TRY(open_session(context, tapped, &session, err));
+    CAL_TRY(check_one_sequence(session, index, out, err));
+    return cal_session_run(session, &out->inputs, &sink, &out->outputs, err);
 }
 
 static cal_agreement agreement(const cal_padding_probe *probe, const cal_tensor *expected,
@@ -157,7 +179,10 @@ cal_status cal_padding_probe_compare(const cal_context *context, const cal_paddi
                                      const cal_model *other, cal_agreement *out, cal_error *err)
 {
     CAL_SCOPED(cal_tensors) outputs = {0};
-    cal_status status = run(context, other, &probe->inputs, NULL, &outputs, err);
+    CAL_OWNED(cal_session) session = NULL;
+    cal_status status = open_session(context, other, &session, err);
+    if (status == CAL_OK)
+        status = cal_session_run(session, &probe->inputs, NULL, &outputs, err);
     *out = status == CAL_OK ? CAL_AGREES_EVERYWHERE : CAL_AGREES_NOWHERE;
     CAL_EACH (expected, probe->outputs.items, probe->outputs.count) {
         cal_agreement own = agreement(probe, expected, cal_tensors_find(&outputs, expected->name));

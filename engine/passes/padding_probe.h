@@ -15,10 +15,12 @@ typedef struct {
 
 void cal_padding_probe_clear(cal_padding_probe *probe);
 
-/* The mask, if the model has one and all its inputs are numbers of [batch, tokens]. Else NULL. */
+/* The mask, if the model has just one and all its inputs are numbers of [batch, tokens]. Else NULL.
+ */
 const cal_value *cal_padding_mask(const cal_model *model, const cal_index *index);
 
-/* The model must have such a mask. Fails with CAL_INVALID if it does not run on the batch. */
+/* The model must have such a mask. Fails with CAL_INVALID if it does not run on the batch, or
+ * if its inputs need not all have one length. */
 cal_status cal_padding_probe_run(const cal_context *context, const cal_model *model,
                                  const cal_index *index, cal_padding_probe *out, cal_error *err);
 

@@ -200,7 +200,7 @@ static cal_status run(cal_editor *self, cal_error *err)
         return CAL_OK;
     CAL_SCOPED(cal_padding_probe) probe = {0};
     cal_status status = cal_padding_probe_run(job->context, self->model, self->index, &probe, err);
-    self->reason = "the model does not run on a made-up batch with padding";
+    self->reason = "the model takes several sequences, or fails on a made-up batch with padding";
     if (status != CAL_OK)
         return status == CAL_INVALID ? CAL_OK : status;
     CAL_AUTO bool *region = cal_alloc(self->index->op_count + 1, sizeof *region);

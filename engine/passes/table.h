@@ -7,6 +7,7 @@
     ROW(unfuse) \
     ROW(einsum) \
     ROW(hard_swish) \
+    ROW(gelu) \
     ROW(scalars) \
     ROW(clamps) \
     ROW(shared_sizes) \

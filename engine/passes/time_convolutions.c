@@ -25,8 +25,9 @@ static int time_axis(const cal_op *op)
     if (weight->rank == 3)
         return 0;
     for (size_t idle = 0; weight->rank == 4 && input->rank == 4 && idle < 2; idle++)
-        if (input->dims[2 + idle] == 1 && weight->dims[2 + idle] == 1 &&
-            !listed(op->node, "pads", idle, 0) && !listed(op->node, "pads", idle + 2, 0))
+        if (input->dims[2 + idle] == 1 && input->dims[3 - idle] != 1 &&
+            weight->dims[2 + idle] == 1 && !listed(op->node, "pads", idle, 0) &&
+            !listed(op->node, "pads", idle + 2, 0))
             return !idle;
     return -1;
 }

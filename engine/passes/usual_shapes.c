@@ -4,6 +4,7 @@
  * does it as before, for any other sizes. */
 #include "engine/passes/pass.h"
 
+#include "engine/data/formats/cast.h"
 #include "engine/runtime/session.h"
 #include "engine/stats/record.h"
 
@@ -97,7 +98,8 @@ static bool is_result(const cal_editor *self, const bool *from_data, const cal_v
     return false;
 }
 
-/* Zeros in the samples' shapes, which must all have been alike but for the size of their batch. */
+/* Inputs in the samples' shapes, which must all have been alike but for the size of their batch.
+ * They hold the samples' greatest value, since a model may divide by a length that it is given. */
 static cal_status make_inputs(const cal_editor *self, cal_tensors *out, cal_error *err)
 {
     size_t count = 0;
@@ -105,13 +107,17 @@ static cal_status make_inputs(const cal_editor *self, cal_tensors *out, cal_erro
     CAL_EACH (port, ports, count) {
         const cal_input_stats *seen = cal_stats_find_input(self->job->stats, port->name);
         cal_shape shape = seen ? seen->shape : (cal_shape){.rank = -1};
-        bool alike = shape.rank >= 0;
+        bool alike = shape.rank >= 0 && cal_dtype_is_castable(port->dtype);
         for (int axis = 1; axis < shape.rank; axis++)
             alike &= shape.dims[axis] >= 0;
         if (!alike)
             return CAL_INVALID;
         shape.dims[0] = shape.dims[0] < 0 ? 1 : shape.dims[0];
-        CAL_TRY(cal_tensors_add(out, port->name, port->dtype, &shape, NULL, err));
+        cal_tensor *input = NULL;
+        CAL_TRY(cal_tensors_add(out, port->name, port->dtype, &shape, &input, err));
+        for (size_t at = 0; at < cal_tensor_bytes(input); at += cal_dtype_bytes(port->dtype))
+            cal_cast(CAL_F32, &seen->range.high, port->dtype, (char *)input->data + at, 1,
+                     &(double){0});
     }
     return CAL_OK;
 }

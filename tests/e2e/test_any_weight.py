@@ -13,7 +13,13 @@ def fused_embedding():
     ids = g.input("ids", ["N", 8], np.int32)
     tables = g.weight(400, 64), g.weight(128, 64), g.weight(64, 64)
     operands = ids, ids, *tables, np.ones(64), np.zeros(64)
-    g.op("EmbedLayerNormalization", *operands, out=["y", "lengths"], domain="com.microsoft")
+    g.op(
+        "EmbedLayerNormalization",
+        *operands,
+        out=["y", "lengths"],
+        epsilon=1e-5,
+        domain="com.microsoft",
+    )
     return g.model({"y": ["N", 8, 64]}, domains=["com.microsoft"])
 
 
@@ -25,7 +31,9 @@ def stacked_experts():
 
 def modulated_convolution():
     g = Graph()
-    kernel = g.op("Mul", g.weight(64, 32, 3, 3), g.input("style", [1, 32, 1, 1]))
+    kernel = g.op(
+        "Mul", g.weight(64, 32, 3, 3), g.conv(g.input("style", [1, 4, 1, 1]), 4, 32, kernel=1)
+    )
     return g.model({g.op("Conv", g.input("x", [1, 32, 4, 4]), kernel): [1, 64, 2, 2]})
 
 

@@ -127,3 +127,15 @@ def test_sensitivity_follows_packed_and_unread_rows(daemon):
     result = daemon.quantize(calibration, form="dynamic", weights="int4", simplify=True)
     assert b"NonZero" in result.model
     assert_layers_add_up(daemon, result.job, samples(model, 16))
+
+
+def test_a_second_sequence_is_not_taken_for_the_tokens(daemon):
+    def scores(g, x):
+        items = g.linear(g.op("Gather", g.weight(50, 32), "item_ids"), 32, 32)
+        return g.op("Mul", items, g.op("Reshape", masked_sum(g, x), [0, 1, 32]))
+
+    model = headed(scores, ["N", "K", 32])
+    model.graph.input.append(info("item_ids", ["N", "K"], np.int64))
+    result = Case(daemon, model, samples(model, 4)).quantize(**EXACT, skip_padding=True)
+    assert "several sequences" in passes(result)["skip_padding"]
+    assert result.sqnr_db(model, UNSEEN | {"item_ids": MASKS[:, :3]}) > 70

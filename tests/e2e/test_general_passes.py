@@ -165,3 +165,16 @@ def test_long_names_go_and_sensitivity_still_finds_the_layers(daemon):
     result = daemon.quantize(daemon.calibrate(model, samples(model)), form="static")
     assert result.model.count(stem.encode()) == result.job["result"]["layers"]["total"]
     assert_layers_add_up(daemon, result.job, samples(model))
+
+
+@pytest.mark.parametrize("approximate", [True, False])
+def test_a_gelu_from_jax_becomes_one_operator(daemon, approximate):
+    g = Graph()
+    x = g.dense(g.input("x", ["N", 16]), 16, 16)
+    cube = g.op("Mul", x, g.op("Mul", x, g.op("Mul", 0.044715, x)))
+    tanh = g.op("Tanh", g.op("Mul", (2 / np.pi) ** 0.5, g.op("Add", x, cube)))
+    gate = g.op("Add", 1.0, tanh if approximate else g.op("Erf", g.op("Mul", x, 0.5**0.5)))
+    model = g.model({g.op("Mul", x, g.op("Mul", 0.5, gate)): ["N", 16]})
+    result = Case(daemon, model, samples(model, 4)).quantize(**EXACT)
+    assert "Gelu" in result.types
+    assert result.sqnr_db(model, samples(model, seed=2), fused=True) > 85

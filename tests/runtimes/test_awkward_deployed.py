@@ -5,6 +5,7 @@ from awkward import CASES
 from awkward_judge import assert_acceptable, assert_close, assert_sound, worst_sqnr_db
 from builders import run, samples
 from runtimes import SOC_WITH_FLOAT16, WITHOUT_VNNI, Qnn, run_openvino
+from test_any_weight import BUILDS
 from test_awkward import RECIPES
 from test_target_rules import MISCOMPUTED, around
 
@@ -68,3 +69,16 @@ def test_qnn_leaves_what_it_gets_wrong_to_the_cpu(daemon, operator):
     npu = Qnn(result.model, unseen, soc_model=SOC_WITH_FLOAT16)
     assert "Scan" in npu.cpu_operators and "Conv" not in npu.cpu_operators
     assert worst_sqnr_db(run(model, unseen), npu.run(unseen)) > 30
+
+
+@pytest.mark.parametrize("build", BUILDS)
+def test_any_weight_shrinks_for_openvino_and_qnn(daemon, build):
+    model, unseen = build(), samples(build(), 1, seed=2)
+    calibration, expected = daemon.calibrate(model, samples(model)), run(model, unseen)
+    for_openvino, for_qnn = (
+        daemon.quantize(calibration, target=target).model for target in ("openvino", "qnn")
+    )
+    assert len(for_openvino) < 0.35 * model.ByteSize() and len(for_qnn) < 0.55 * model.ByteSize()
+    assert worst_sqnr_db(expected, run_openvino(for_openvino, unseen)) > 25
+    npu = Qnn(for_qnn, unseen, soc_model=SOC_WITH_FLOAT16)
+    assert worst_sqnr_db(expected, npu.run(unseen)) > 25
