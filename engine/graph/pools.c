@@ -70,11 +70,7 @@ static const char *apply(const site *at, const char *op_type, const char *a, con
 
 static const char *integers(const site *at, const int64_t *values, size_t count)
 {
-    cal_tensor tensor = {cal_model_fresh_name(at->model, "%s/sizes", at->pool->output[0]),
-                         CAL_I64,
-                         {1, {(int64_t)count}},
-                         cal_arena_copy(at->model->arena, values, count, sizeof *values)};
-    return cal_graph_add_initializer(at->model, at->graph, &tensor)->name;
+    return cal_graph_add_ints(at->model, at->graph, values, count);
 }
 
 /* In all, an axis of size n is padded by kernel - 1 - (n - 1) % stride. The batch and the channels

@@ -23,12 +23,10 @@ static cal_node *add_node(cal_model *model, cal_graph *graph, const char *op_typ
                               cal_model_fresh_name(model, "mended/%s", op_type));
 }
 
-static const char *add_constant(cal_model *model, cal_graph *graph, cal_shape shape,
-                                const int64_t *values)
+static const char *add_scalar(cal_model *model, cal_graph *graph, const int64_t *lasting)
 {
     cal_tensor tensor = {
-        cal_model_fresh_name(model, "mended/constant"), CAL_I64, shape,
-        cal_arena_copy(model->arena, values, cal_shape_count(&shape), sizeof *values)};
+        cal_model_fresh_name(model, "mended/scalar"), CAL_I64, {0}, (void *)lasting};
     return cal_graph_add_initializer(model, graph, &tensor)->name;
 }
 
@@ -39,10 +37,11 @@ static void overwrite_padding(cal_model *model, cal_graph *graph, cal_node *atte
     const char *result = attention->output[0];
     const char *raw = cal_model_fresh_name(model, "%s/raw", result);
     cal_node_set_output(model, attention, 0, raw);
-    const char *zero = add_constant(model, graph, (cal_shape){0}, &(int64_t){0});
-    const char *one = add_constant(model, graph, (cal_shape){0}, &(int64_t){1});
-    const char *by_token = add_constant(model, graph, (cal_shape){1, {3}}, (int64_t[]){1, -1, 1});
-    const char *by_sample = add_constant(model, graph, (cal_shape){1, {3}}, (int64_t[]){-1, 1, 1});
+    static const int64_t numbers[] = {0, 1};
+    const char *zero = add_scalar(model, graph, &numbers[0]);
+    const char *one = add_scalar(model, graph, &numbers[1]);
+    const char *by_token = cal_graph_add_ints(model, graph, (int64_t[]){1, -1, 1}, 3);
+    const char *by_sample = cal_graph_add_ints(model, graph, (int64_t[]){-1, 1, 1}, 3);
 
 #define APPLY(op_type, ...) add_node(model, graph, op_type, CAL_NAMES(__VA_ARGS__))->output[0]
     const char *tokens = APPLY("Gather", APPLY("Shape", raw), one);

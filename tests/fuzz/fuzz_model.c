@@ -10,9 +10,11 @@
 static cal_status run_passes(cal_model *model, cal_error *err)
 {
     CAL_TRY(cal_inline_functions(model, &FUZZ_LIMITS, err));
-    CAL_TRY(cal_gather_constants(model, err));
+    CAL_SCOPED(cal_map) optional = cal_find_optional_inputs(model);
+    CAL_TRY(cal_gather_constants(model, &optional, err));
     CAL_TRY(cal_name_everything(model, err));
-    CAL_TRY(cal_widen_float16(model, err));
+    CAL_TRY(cal_widen(model, CAL_BF16, err));
+    CAL_TRY(cal_widen(model, CAL_F16, err));
     cal_bypass_no_ops(model);
     CAL_TRY(cal_opset_raise(model, 21, err));
     json_auto_t *hosts = json_object();
