@@ -60,7 +60,8 @@ static bool describe(layer *host)
     const cal_node *node = host->op->node;
     host->weight = cal_op_input(host->op, 1);
     const cal_op *producer = cal_value_sole_reader(host->weight) ? host->weight->producer : NULL;
-    if (producer && cal_node_dequantizes(producer->node) && producer->inputs[0]->constant) {
+    if (producer && cal_node_dequantizes(producer->node) && producer->inputs[0] &&
+        producer->inputs[0]->constant) {
         host->dequantizer = producer;
         host->weight = producer->inputs[0];
     }
