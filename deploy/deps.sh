@@ -147,6 +147,10 @@ install_duckdb() {
     rm -rf "$part"
     if from_conda "$part" "libduckdb=$DUCKDB_VERSION" || duckdb_from_archive "$part"; then
         mv "$part/lib/libduckdb.so" "$DEPS/duckdb/"
+        # The wheel needs the licence, which conda keeps in its cache.
+        cached=$(sed -n 's/.*"extracted_package_dir": *"\([^"]*\)".*/\1/p' \
+            "$part"/conda-meta/libduckdb-*.json 2>/dev/null) || true
+        [ -z "$cached" ] || cp "$cached/info/licenses/LICENSE" "$DEPS/duckdb/"
     else
         echo "deps: could not fetch DuckDB, so calibd will refuse Parquet files until" \
             "$DEPS/duckdb or the system has a libduckdb.so" >&2

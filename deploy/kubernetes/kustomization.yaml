@@ -5,7 +5,7 @@ resources:
 images:
   - name: calibd
     newName: registry.example.com/calibd # where you pushed the image
-    newTag: 0.1.0
+    newTag: 0.2.0
 secretGenerator:
   - name: calibd-tokens
     files:

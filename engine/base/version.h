@@ -1,3 +1,3 @@
 #pragma once
 
-#define CAL_VERSION "0.1.0"
+#define CAL_VERSION "0.2.0"

@@ -50,6 +50,8 @@ for program in cc gcc make python3; do
     ! buildah run "$container" -- sh -c "command -v $program" 2>/dev/null ||
         fail "the image holds $program"
 done
+buildah run "$container" -- ldd /usr/local/lib/calibd/libduckdb.so >/dev/null ||
+    fail "the image lacks the library that reads Parquet"
 export work container
 export -f buildah config fail serve_and_run
 # The daemon ends with its process namespace.
