@@ -46,17 +46,25 @@ static bool leads_to_floats(const cal_value *value, int steps)
     return false;
 }
 
+static bool pads_to_same_length(const cal_node *node)
+{
+    return cal_attr_is_text(node, "auto_pad", "SAME_UPPER") ||
+           cal_attr_is_text(node, "auto_pad", "SAME_LOWER");
+}
+
 static bool gains(const cal_op *op)
 {
     const cal_node *node = op->node;
     const cal_value *weight = cal_op_input(op, 1), *bias = cal_op_input(op, 2);
-    return cal_node_is(node, "Conv") && cal_is_activation(op->inputs[0]) &&
-           cal_is_parameter(weight) && (!bias || cal_is_parameter(bias)) && time_axis(op) >= 0 &&
-           cal_attr_int(node, "group", 1) == 1 &&
-           !cal_attr_is_text(node, "auto_pad", "SAME_UPPER") &&
-           !cal_attr_is_text(node, "auto_pad", "SAME_LOWER") &&
-           weight->shape.dims[0] >= LEAST_ROWS &&
-           (int64_t)cal_shape_count(&weight->shape) >= LEAST_COLUMNS * weight->shape.dims[0] &&
+    if (!cal_node_is(node, "Conv") || cal_attr_int(node, "group", 1) != 1 ||
+        !cal_is_activation(op->inputs[0]) || !cal_is_parameter(weight) ||
+        (bias && !cal_is_parameter(bias)) || time_axis(op) < 0)
+        return false;
+    /* With strides, such padding would depend on the input's length. */
+    if (pads_to_same_length(node) && listed(node, "strides", (size_t)time_axis(op), 1) != 1)
+        return false;
+    int64_t rows = weight->shape.dims[0];
+    return rows >= LEAST_ROWS && (int64_t)cal_shape_count(&weight->shape) / rows >= LEAST_COLUMNS &&
            leads_to_floats(op->outputs[0], MOST_STEPS);
 }
 
@@ -119,6 +127,11 @@ static const char *add_patches(const converter *self, const cal_op *op, int64_t 
     size_t axis = (size_t)time_axis(op), axes = (size_t)op->inputs[1]->shape.rank - 2;
     int64_t before = listed(op->node, "pads", axis, 0);
     int64_t after = listed(op->node, "pads", axes + axis, 0);
+    if (pads_to_same_length(op->node)) {
+        int64_t reach = (taps - 1) * listed(op->node, "dilations", axis, 1);
+        before = (reach + cal_attr_is_text(op->node, "auto_pad", "SAME_LOWER")) / 2;
+        after = reach - before;
+    }
     const char *input = turned_input(self, op);
     if (before || after) {
         const char *amounts = cal_edit_ints(editor, CAL_INTS(0, before, 0, 0, after, 0));

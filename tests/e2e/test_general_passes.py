@@ -100,6 +100,7 @@ def test_a_floor_costs_no_operator_in_integers(daemon, tmp_path):
         ([3], ["T"], {"strides": [2]}),
         ([3], ["T"], {"dilations": [2], "pads": [3, 1]}),
         ([1], ["T"], {}),
+        ([4], ["T"], {"auto_pad": "SAME_LOWER"}),
         ([1, 2], [1, "T"], {"pads": [0, 1, 0, 0]}),
         ([2, 1], ["T", 1], {"strides": [2, 1]}),
     ],
