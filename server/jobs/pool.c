@@ -1,17 +1,11 @@
-#include "server/jobs/pool.h"
-
+/* The workers, and which task each one runs. */
 #include "api/records/resource.h"
 #include "engine/base/context.h"
 #include "engine/base/text.h"
-#include "server/background.h"
 #include "server/jobs/child.h"
-#include "server/jobs/faults.h"
 #include "server/jobs/frames.h"
+#include "server/jobs/work.h"
 #include "server/log.h"
-#include "storage/damage.h"
-#include "storage/kept_files.h"
-
-#include <sys/queue.h>
 
 enum { CROWDED_TICK_MS = 5, BUSY_TICK_MS = 25, IDLE_TICK_MS = 1000 };
 
@@ -20,7 +14,7 @@ typedef struct worker {
     cal_pool *pool;
     cal_child *child;
     cal_work *work;       /* NULL while idle */
-    char *model;          /* the prepared file of its last job, or NULL */
+    char *model;          /* the prepared file of its last fit, or NULL */
     uint64_t since_ms;    /* when it last became busy or idle */
     int64_t memory_bytes; /* at the last tick */
     int tasks;            /* that it has been given */
@@ -28,144 +22,22 @@ typedef struct worker {
     bool unchecked; /* stored files have been deleted since its mappings were looked at */
 } worker;
 
-struct cal_pool {
-    uv_loop_t *loop;
-    const cal_config *config;
-    cal_api *api;
-    uv_timer_t timer;
-    LIST_HEAD(, worker) workers;
-    TAILQ_HEAD(, cal_work) works; /* those that have had a worker and are not over, oldest first */
-    json_t *sandbox_missing;      /* as the newest worker reported it */
-};
-
-struct cal_work {
-    TAILQ_ENTRY(cal_work) link;
-    cal_pool *pool;
-    cal_order order;
-    char *scratch;
-    char *kept_prefix; /* NULL unless the task may keep products */
-    worker *worker;    /* NULL while it waits for memory, and once the task is over */
-    cal_faults faults;
-    bool is_listed, needs_new_worker, cancelled, replayed;
-    bool met_full_disk, kept_any;
-    cal_verification verification;
-    json_t *last_frame;
-    cal_outcome outcome;
-    uv_work_t hashing; /* of its inputs before the task, and of its outputs too afterwards */
-};
-
 static const cal_error not_needed = {CAL_BUSY, "cancelled", "the worker is no longer needed"};
 static const cal_error crowded_out = {CAL_BUSY, "crowded_out", "older tasks need the memory"};
 
-static json_t *files_of(const cal_work *work, const char *list)
-{
-    return json_object_get(work->order.task, list);
-}
-
-static void borrow_files(const cal_work *work, int change)
-{
-    cal_files_borrow(work->pool->api->store, files_of(work, "reads"), change);
-    cal_files_borrow(work->pool->api->store, files_of(work, "may_replay"), change);
-}
-
-static void verify_inputs(uv_work_t *hashing)
-{
-    cal_work *work = hashing->data;
-    cal_verification_run(&work->verification, &work->outcome.error);
-}
-
-static void record_verification(cal_work *work)
-{
-    cal_pool *pool = work->pool;
-    bool found_damage = work->verification.found_damage;
-    json_auto_t *damaged = cal_verification_record(&work->verification, pool->api->store);
-    if (!found_damage)
-        return;
-    work->outcome.found_damage = true;
-    pool->api->metrics->damage_found++;
-    cal_log(CAL_ERROR, "damaged_files", "{s:s, s:O}", work->order.is_job ? "job_id" : "request_id",
-            work->order.owner, "paths", damaged);
-    for (worker *each = LIST_FIRST(&pool->workers); each; each = LIST_NEXT(each, link))
-        each->retired = true;
-}
-
-static cal_status seal_all(cal_outcome *outcome, cal_error *err)
-{
-    CAL_EACH (output, outcome->outputs, outcome->output_count)
-        CAL_TRY(cal_file_hash(&output->file, !cal_equal(output->role, "body"), err));
-    CAL_EACH (output, outcome->outputs, outcome->output_count)
-        if (!cal_equal(output->role, "body"))
-            CAL_TRY(cal_file_sync(&output->file, err));
-    return CAL_OK;
-}
-
-static const char *folder_of(const cal_pool *pool)
-{
-    return cal_store_folder(pool->api->store);
-}
-
-static const char *calibration_of(const cal_work *work)
-{
-    return cal_id_of(json_object_get(work->order.task, "calibration"));
-}
-
-static void seal_outputs(uv_work_t *hashing)
-{
-    cal_work *work = hashing->data;
-    cal_outcome *outcome = &work->outcome;
-    bool verified = cal_verification_run(&work->verification, &outcome->error) == CAL_OK;
-    /* Products count only if they are known to come from sound files. */
-    work->kept_any = work->kept_prefix && verified && !work->verification.found_damage &&
-                     cal_kept_files_adopt(work->scratch, work->kept_prefix);
-    if (work->kept_any)
-        cal_kept_files_trim(folder_of(work->pool), work->pool->config->max_kept_bytes);
-    bool failed = outcome->error.status != CAL_OK;
-    /* Of a failed task's files, only the report is kept. */
-    if (failed) {
-        const cal_file *report = cal_outcome_file(outcome, "report");
-        outcome->output_count = report != NULL;
-        if (report)
-            outcome->outputs[0] = (cal_output){"report", *report};
-    }
-    cal_error ignored;
-    if (seal_all(outcome, failed ? &ignored : &outcome->error) != CAL_OK)
-        outcome->output_count = 0;
-}
-
-static void report_outcome(uv_work_t *hashing, int status)
-{
-    (void)status;
-    cal_work *work = hashing->data;
-    record_verification(work);
-    if (!work->cancelled)
-        work->order.on_done(work->order.user, &work->outcome);
-    if (work->kept_any) /* the calibration may have changed or gone meanwhile */
-        cal_kept_files_forget(work->pool->api->store, calibration_of(work));
-    borrow_files(work, -1);
-    cal_remove_in_background(work->pool->loop, work->scratch);
-    json_decref(work->order.task);
-    json_decref(work->last_frame);
-    free(work->outcome.outputs);
-    free(work->scratch);
-    free(work->kept_prefix);
-    free(work);
-}
-
-/* The inputs are looked at again, since they may have changed while the task ran. */
 static void conclude(cal_work *work)
 {
-    const cal_store *store = work->pool->api->store;
     work->worker = NULL;
     if (work->is_listed)
         TAILQ_REMOVE(&work->pool->works, work, link);
     work->is_listed = false;
-    if (work->cancelled)
-        free(CAL_TAKE(work->kept_prefix));
-    else
-        cal_verification_add(&work->verification, store, files_of(work, "reads"));
-    if (!work->cancelled && work->replayed)
-        cal_verification_add(&work->verification, store, files_of(work, "may_replay"));
-    uv_queue_work(work->pool->loop, &work->hashing, seal_outputs, report_outcome);
+    cal_work_conclude(work);
+}
+
+void cal_pool_retire_workers(cal_pool *pool)
+{
+    for (worker *each = LIST_FIRST(&pool->workers); each; each = LIST_NEXT(each, link))
+        each->retired = true;
 }
 
 /* Workers on one machine report the same, so only a change is logged. */
@@ -176,29 +48,6 @@ static void note_sandbox(cal_pool *pool, json_t *missing)
         cal_log(CAL_WARNING, "sandbox_incomplete", "{s:O}", "missing", missing);
     json_decref(pool->sandbox_missing);
     pool->sandbox_missing = json_incref(missing);
-}
-
-static void attempt(cal_work *work);
-
-static const char *kind_of(const cal_work *work)
-{
-    return cal_json_string_at(work->order.task, "kind");
-}
-
-/* A task that filled the disk runs once more if products, its own or others', may be the cause. */
-static void task_ended(cal_work *work, json_t *frame)
-{
-    cal_frame_outcome(frame, work->scratch, &work->outcome);
-    if (work->outcome.error.status == CAL_NO_SPACE && !work->met_full_disk &&
-        (cal_kept_files_trim(folder_of(work->pool), 0) || work->kept_prefix)) {
-        work->met_full_disk = true;
-        free(work->outcome.outputs);
-        work->outcome = (cal_outcome){.task = work->order.task};
-        attempt(work);
-        return;
-    }
-    work->last_frame = json_incref(frame);
-    conclude(work);
 }
 
 static void frame_received(void *user, json_t *frame)
@@ -219,7 +68,10 @@ static void frame_received(void *user, json_t *frame)
     } else {
         self->work = NULL;
         self->since_ms = uv_now(self->pool->loop);
-        task_ended(work, frame);
+        if (cal_work_take_result(work, frame))
+            conclude(work);
+        else
+            cal_pool_attempt(work);
     }
 }
 
@@ -272,7 +124,7 @@ static void worker_exited(void *user, int64_t status, int signal, const cal_erro
         judge_death(work, status, signal);
     }
     if (work->outcome.error.status == CAL_OK)
-        attempt(work);
+        cal_pool_attempt(work);
     else
         conclude(work);
 }
@@ -328,7 +180,7 @@ static void tick(uv_timer_t *timer)
         cal_child_kill(excess->child, &crowded_out);
     cal_work *oldest = TAILQ_FIRST(&pool->works);
     if (oldest && !oldest->worker)
-        attempt(oldest);
+        cal_pool_attempt(oldest);
     /* Several workers that grow at once soon pass what the machine has beyond the limit. */
     bool crowded = pool->api->metrics->workers > 1 &&
                    4 * memory_in_use(pool) > pool->config->total_memory_bytes;
@@ -390,24 +242,10 @@ static worker *spawn_worker(cal_pool *pool, cal_error *err)
     return CAL_TAKE(self);
 }
 
-/* Tells a task where its calibration's products are, and how much it may add. A task gets at most a
- * quarter of the disk's room for them, since its own results come first. */
-static void offer_keeping(const cal_work *work)
-{
-    int64_t spare_bytes =
-        (int64_t)cal_disk_free_bytes(folder_of(work->pool)) - CAL_NEARLY_FULL_BYTES;
-    int64_t room_bytes =
-        work->met_full_disk ? 0 : CAL_MIN(work->pool->config->max_kept_bytes, spare_bytes / 4);
-    json_object_set_new(
-        work->order.task, "kept",
-        json_pack("{s:s, s:I}", "prefix", work->kept_prefix, "room_bytes", (json_int_t)room_bytes));
-}
-
 static void send_order(const cal_work *work)
 {
     const cal_config *config = work->pool->config;
-    if (work->kept_prefix)
-        offer_keeping(work);
+    cal_work_offer_keeping(work);
     json_auto_t *frame = json_pack(
         "{s:O, s:s, s:I, s:{s:I, s:I, s:I, s:I}}", "task", work->order.task, "scratch",
         work->scratch, "threads", (json_int_t)config->workers, "limits", "expanded_bytes",
@@ -420,7 +258,7 @@ static void send_order(const cal_work *work)
             "pid", cal_child_pid(work->worker->child));
 }
 
-static void attempt(cal_work *work)
+void cal_pool_attempt(cal_work *work)
 {
     cal_pool *pool = work->pool;
     const char *model = model_of(work->order.task);
@@ -446,47 +284,6 @@ static void attempt(cal_work *work)
     if (!uv_is_active((uv_handle_t *)&pool->timer) ||
         uv_timer_get_due_in(&pool->timer) > BUSY_TICK_MS)
         uv_timer_start(&pool->timer, tick, BUSY_TICK_MS, 0);
-}
-
-static bool needs_worker(const cal_work *work)
-{
-    return !cal_equal(kind_of(work), "verify");
-}
-
-static void inputs_verified(uv_work_t *hashing, int status)
-{
-    cal_work *work = hashing->data;
-    record_verification(work);
-    if (work->cancelled || work->outcome.found_damage || work->outcome.error.status != CAL_OK ||
-        !needs_worker(work))
-        report_outcome(hashing, status);
-    else
-        attempt(work);
-}
-
-cal_work *cal_work_start(cal_pool *pool, cal_order order)
-{
-    cal_store *store = pool->api->store;
-    cal_work *work = cal_alloc(1, sizeof *work);
-    *work = (cal_work){
-        .pool = pool,
-        .order = order,
-        .scratch = cal_format("%s/scratch/%s", cal_store_folder(store), cal_id_random("task").text),
-        .outcome.task = order.task,
-        .hashing.data = work,
-    };
-    if (pool->config->max_kept_bytes &&
-        cal_is_one_of(kind_of(work), CAL_NAMES("quantize", "ranges")))
-        work->kept_prefix = cal_kept_files_prefix(
-            folder_of(pool), calibration_of(work),
-            cal_integer_at(json_object_get(order.task, "calibration"), "revision"));
-    borrow_files(work, 1);
-    cal_verification_add(&work->verification, store, files_of(work, "reads"));
-    if (work->verification.count || !needs_worker(work))
-        uv_queue_work(pool->loop, &work->hashing, verify_inputs, inputs_verified);
-    else
-        attempt(work);
-    return work;
 }
 
 void cal_work_cancel(cal_work *work)

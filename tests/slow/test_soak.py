@@ -149,8 +149,8 @@ def test_soak(tmp_path):
         assert_sound(daemon.data_dir)
 
         delete_everything(daemon)
-        # libuv opens one spare descriptor with its first stream, and keeps it.
-        wait_until(lambda: footprint(daemon)[1] <= descriptors_at_rest + 1, "descriptors to close")
+        # Each of the two loops opens a spare descriptor with its first stream, and keeps it.
+        wait_until(lambda: footprint(daemon)[1] <= descriptors_at_rest + 2, "descriptors to close")
         for folder in ("files", "uploads", "scratch"):
             wait_until(lambda folder=folder: not names_in(daemon, folder), f"{folder} to empty")
         print(f"descriptors at rest: {descriptors_at_rest} before, {footprint(daemon)[1]} after")
