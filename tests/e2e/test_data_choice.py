@@ -134,12 +134,19 @@ def test_only_what_the_model_takes_is_read(layout):
 
 
 WORDS = ("ash", "elm", "fir", "oak", "yew", "bay")
+TOWNS = [a + b for a in WORDS for b in WORDS]
 # The model, and then groups that must not be mixed.
 UNLIKE = {
     "streets": (
         "images",
         each("left/ulm/ulm_{}_left8.png", PNG),
         each("fine/ulm/ulm_{}_fine_ids.png", MASK) | each("fine/ulm/ulm_{}_fine_things.png", MASK),
+    ),
+    "many towns": ("images", each("z/{}/0.png", PNG, TOWNS), each("fine/{}/0.png", MASK, TOWNS)),
+    "rough masks as JPEG": (
+        "images",
+        each("a/{}.jpg", JPEG, range(9)),
+        each("b/{}.jpg", image(np.eye(24, dtype="u1"), "JPEG")),
     ),
     "some have masks": (
         "images",

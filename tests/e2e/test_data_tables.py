@@ -28,6 +28,7 @@ FORMS = {
     "an index and no header": each_row("{i},{row}"),
     "R's row names": '"a","b","c"\n' + each_row('"{i}1",{row}'),
     "names and labels": "name,a,b,c,Label\n" + each_row('"row, {i}",{row},1'),
+    "an empty column": "notes,a,b,c\n" + each_row(",{row}"),
     "tabs": ROWS.replace(",", "\t"),
     "spaces after commas": "a, b, c\n" + ROWS.replace(",", ", "),
     "a delimiter at each end": "a,b,c,\n" + each_row("{row},"),

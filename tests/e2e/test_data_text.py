@@ -234,6 +234,11 @@ def test_steps_that_are_not_supported_are_named(changes, pattern):
         (lines([{"a": "cat"}] * 2), {"columns": ["b"]}, "columns names 'b'.*from: a"),
         ("text,y\ncat,1\ncafé,0".encode("cp1252"), {}, "invalid_encoding.*'text'.*line 3"),
         (json.dumps({"version": "cat", "data": [{"qas": [{"text": "dog"}]}]}), {}, "holds objects"),
+        ('{"text": "cat"}\n{"text": "café"}'.encode("cp1252"), {}, "invalid_encoding.*record 2"),
+        ('// exported\n{"text": "cat"}', {}, "not valid JSON.*line 1"),
+        ("```csv\ntext,y\ncat,1\n```", {}, "fence"),
+        ("the cat".encode("utf-16-le"), {}, "without a byte-order mark"),
+        ("year,stars\n1999,4\n2001,5", {}, "no column of text"),
         ("cat", {"text": {"length": 2}}, "no room"),
         ("cat", {"text": {"size": 2}}, "size"),
         ("cat", {"columns": ["text"]}, "option_unused: columns"),
@@ -241,7 +246,7 @@ def test_steps_that_are_not_supported_are_named(changes, pattern):
         ("cat " * 4_200_000, {}, "text_too_large.*16 MiB"),
         ("e" + "\u0301" * 300, {}, "text_too_large.*combining marks"),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_mistakes_are_named(data, options, pattern):
     with refused(pattern):

@@ -21,10 +21,11 @@ from calibd._models import COMPANIONS
 KINDS = {
     "arrays": ".npy .npz .safetensors .pb",
     "archive": ".zip .tar .tgz .gz .bz2 .xz .zst",
-    "table": ".csv .tsv .parquet .jsonl .ndjson .bin .raw",
+    "parquet": ".parquet",  # which may hold samples of any kind
+    "table": ".csv .tsv .jsonl .ndjson .bin .raw",
     "text": ".txt .text .md .json",
     "image": ".webp .heic .avif .jfif",  # and all that mimetypes knows
-    "audio": ".flac .ogg .oga .opus .m4a",
+    "audio": ".flac .ogg .oga .opus .m4a .sph",
 }
 LEAST_SOUND = 160  # values; a smaller input cannot be meant for recordings
 NOTICES = ("readme", "license", "licence", "copying")
@@ -82,10 +83,10 @@ class FileChoice:
                 name.endswith(".npz") or (name.endswith(".npy") and port in name)
                 for name, port in itertools.product(names, ports)
             )
-            return [{"arrays"} if has_tokens else {"arrays", "archive", "table", "text"}]
+            return [{"arrays"} if has_tokens else {"arrays", "archive", "parquet", "table", "text"}]
         # An input of unknown shape might take anything.
         samples = [(port.get("shape") or [None] * 4)[1:] for port in self.inputs]
-        media = {"arrays", "archive"}
+        media = {"arrays", "archive", "parquet"}
         if any(len(sample) > 1 for sample in samples):
             media.add("image")
         if any(length is None or length >= LEAST_SOUND for each in samples for length in each):

@@ -5,6 +5,7 @@
 #include "engine/base/text.h"
 #include "engine/data/decoders/decoders.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
@@ -91,7 +92,8 @@ static void list_without(const cal_binding *binding, const cal_bound_table *part
         bool taken = false;
         for (size_t i = 0; i < binding->slot_count; i++)
             taken |= part->sources[i].column == column && &binding->slots[i] != lone;
-        if (!taken && holds_cells(column) && !(omitted >= TEXT && cal_column_holds_text(column)) &&
+        if (!taken && holds_cells(column) &&
+            !(omitted >= TEXT && (cal_column_holds_text(column) || column->blank)) &&
             !(omitted >= ROW_NUMBERS && column == table->columns && column->counts) &&
             !(omitted >= LABELS && is_named_like_label(column)))
             out->columns[out->count++] = column;
@@ -185,6 +187,13 @@ static cal_status check_features(const cal_binding *binding, const cal_bound_tab
                 "%s is a table with text in it, such as a list of recordings, but input "
                 "'%s' takes sound; send the recordings themselves",
                 table->label, slot->port.name);
+    if (slot->role == CAL_ROLE_IDS && !width_of(&slot->port) && !binding->fitted &&
+        isalpha((uint8_t)*chosen->columns[0]->name) &&
+        !strpbrk(chosen->columns[0]->name, "0123456789"))
+        return cal_fail(err, CAL_INVALID, "missing_input",
+                        "%s has no column of text for input '%s'; add one, or if its numbers are "
+                        "token ids, list them with the fit option columns",
+                        table->label, slot->port.name);
     CAL_EACH (column, chosen->columns, chosen->count > 1 && !binding->fitted ? chosen->count : 0) {
         bool is_coordinate = !strcasecmp((*column)->name, "y") &&
                              (cal_table_find(table, "x") || cal_table_find(table, "X"));

@@ -186,7 +186,8 @@ static cal_status choose_intended(cal_dataset *dataset, const cal_takes *takes, 
             err, CAL_INVALID, "empty_dataset",
             "the data set is an empty archive, or has only a model's own files; send one "
             "with samples in it");
-    if (is_unreadable(first))
+    if (is_unreadable(first) ||
+        (first->bytes.size_bytes == 0 && first->contents != CAL_HOLDS_ARRAY && counts[best] == 1))
         return cal_refuse_unreadable(first, err);
     if (!first->table)
         return cal_fail(err, CAL_INVALID, "missing_input",

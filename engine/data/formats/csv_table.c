@@ -273,6 +273,7 @@ static void add_columns(const indexer *ix, cal_table *out)
             continue;
         char number[24];
         cal_column column = {keep_name(ix->reading, name_of(ix, i, number), out->column_count),
+                             .blank = facts->kinds[CAL_CELL_MISSING] == ix->rows,
                              .counts = !facts->skips && ix->rows > 1};
         CAL_PUSH(column.chunks, column.chunk_count, chunk);
         CAL_PUSH(out->columns, out->column_count, column);

@@ -9,46 +9,45 @@
 
 enum { LOOKED_AT_BYTES = 1 << 13 };
 
-static bool has_at(const cal_file_head *head, size_t offset, const char *mark)
+static bool starts_with(const cal_file_head *head, const char *mark)
 {
-    return !memcmp(head->bytes + offset, mark, strlen(mark));
+    return !memcmp(head->bytes, mark, strlen(mark));
 }
 
 cal_foreign cal_foreign_by_mark(const cal_file_head *head)
 {
+    static const char fenced[] =
+        "a table between the fence lines of Markdown, which must be removed";
     static const struct {
-        size_t offset;
         const char *mark;
         cal_foreign foreign;
     } marks[] = {
-        {0, "ARROW1", {"an Arrow file, which calibd does not read", CAL_HOLDS_TABLE}},
-        {0,
-         "version https://git-lfs",
+        {"ARROW1", {"an Arrow file, which calibd does not read", CAL_HOLDS_TABLE}},
+        {"version https://git-lfs",
          {"a Git LFS pointer rather than the file that it points to", CAL_HOLDS_OTHER}},
-        {0,
-         "<!DOCTYPE html",
-         {"a web page, perhaps saved in place of a download", CAL_HOLDS_OTHER}},
-        {0, "%PDF-", {"a PDF document, which calibd does not read", CAL_HOLDS_TEXT}},
-        {0,
-         "\xd0\xcf\x11\xe0",
+        {"<!DOCTYPE html", {"a web page, perhaps saved in place of a download", CAL_HOLDS_OTHER}},
+        {"```csv\n", {fenced, CAL_HOLDS_TABLE}},
+        {"```json", {fenced, CAL_HOLDS_TABLE}},
+        {"%PDF-", {"a PDF document, which calibd does not read", CAL_HOLDS_TEXT}},
+        {"\xd0\xcf\x11\xe0",
          {"an Excel or Word file, which calibd does not read", CAL_HOLDS_TABLE}},
     };
     CAL_EACH (row, marks, CAL_COUNT(marks))
-        if (has_at(head, row->offset, row->mark))
+        if (starts_with(head, row->mark))
             return row->foreign;
     const uint8_t *bytes = head->bytes;
     if (bytes[0] == 0x80 && bytes[1] >= 2 && bytes[1] <= 5)
         return (cal_foreign){"a Python pickle, which is never loaded because it can run code",
                              CAL_HOLDS_OTHER};
     /* A marker, and the length of a schema. This is what `datasets` saves to disk. */
-    if (has_at(head, 0, "\xff\xff\xff\xff") && bytes[4] % 8 == 0 && bytes[7] == 0 && bytes[8] &&
+    if (starts_with(head, "\xff\xff\xff\xff") && bytes[4] % 8 == 0 && bytes[7] == 0 && bytes[8] &&
         !bytes[11])
         return (cal_foreign){"an Arrow stream, which calibd does not read", CAL_HOLDS_TABLE};
     /* A record's length of eight bytes and its checksum, and then a tf.train.Example. */
     if (head->size_bytes > 16 && !memcmp(bytes + 4, "\0\0\0\0", 4) && bytes[12] == '\n' &&
         (bytes[0] || bytes[1]))
         return (cal_foreign){"a TFRecord file, which calibd does not read", CAL_HOLDS_TABLE};
-    if (has_at(head, 0, "--") && strcasestr((const char *)bytes, "\nContent-Disposition:"))
+    if (starts_with(head, "--") && strcasestr((const char *)bytes, "\nContent-Disposition:"))
         return (cal_foreign){"a multipart form (with curl, use --data-binary @file rather than -F)",
                              CAL_HOLDS_OTHER};
     return (cal_foreign){0};

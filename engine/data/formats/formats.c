@@ -183,6 +183,10 @@ cal_status cal_file_format_refuse(cal_extent file, const char *label, cal_error 
     if (!kind && cal_text_sniff(&head))
         kind = "text that is not JSON from its first line, and is named like a README or otherwise "
                "than .txt, .csv or .tsv";
+    CAL_EACH (byte, head.bytes, head.size_bytes)
+        *byte = *byte ? *byte : ' ';
+    if (!kind && cal_text_sniff(&head))
+        kind = "text with a NUL byte in it, or UTF-16 without a byte-order mark";
     if (!kind && head.bytes[0] == 0x08)
         kind = "probably an ONNX model";
     if (!kind)

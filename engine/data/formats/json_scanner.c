@@ -47,6 +47,8 @@ struct cal_json_scanner {
 
 const char cal_json_nested[] = "holds objects, and calibd does not look inside them; write JSON "
                                "Lines, with each sample's text or arrays at the top of its record";
+const char cal_json_bad_text[] = "holds text that is not UTF-8, has a NUL, or is over 64 MiB; "
+                                 "correct it, and save the file with the encoding UTF-8";
 static const char ragged[] =
     "has lists of differing lengths within one sample; make it rectangular";
 
@@ -75,14 +77,17 @@ static const char *skip_spaces(const char *text)
 }
 
 /* An object starts with a name in quotes, which tells it from a line such as "{name} is here". The
- * wrong quotes count, so that the error names them. */
+ * wrong quotes count, and so does a comment above it, so that the error names those. */
 bool cal_json_sniff(const cal_file_head *head)
 {
     cal_file_head text = cal_utf8_head(head);
     const char *start = skip_spaces((const char *)text.bytes);
+    bool commented = false;
+    for (; (*start == '#' || !strncmp(start, "//", 2)) && strchr(start, '\n'); commented = true)
+        start = skip_spaces(strchr(start, '\n'));
     if (*start == '{')
         return strchr("\"'}", *skip_spaces(start + 1));
-    return *start == '[' && !starts_with_tag(start);
+    return *start == '[' && !commented && !starts_with_tag(start);
 }
 
 static void refill(cal_json_scanner *s)
@@ -389,7 +394,7 @@ cal_status cal_json_read_array(cal_json_scanner *scanner, cal_tensor *out, const
         scanner->text_count =
             scanner->others == 0 && scanner->strings == 1U + is_list ? scanner->strings : 0;
     if (scanner->bad_text) {
-        scanner->problem = "holds text that is not valid UTF-8, has a NUL, or is over 64 MiB";
+        scanner->problem = cal_json_bad_text;
         scanner->text_count = 0;
     }
     scanner->array.data = scanner->values;

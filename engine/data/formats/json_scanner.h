@@ -12,8 +12,8 @@ typedef struct cal_json_scanner cal_json_scanner;
 /* Whether a file that starts so may be a JSON object or array. */
 bool cal_json_sniff(const cal_file_head *head);
 
-/* The problem of a value that holds objects. */
-extern const char cal_json_nested[];
+/* The problems of a value that holds objects, and of a text that cannot be used. */
+extern const char cal_json_nested[], cal_json_bad_text[];
 
 /* Every later failure goes to *err. */
 cal_json_scanner *cal_json_scanner_create(const cal_reading *reading, cal_error *err);

@@ -77,6 +77,8 @@ static cal_status add_row(indexer *ix)
     else if (!row.problem)
         CAL_TRY(cal_spill_append(ix->reading->spill, array.data, cal_tensor_bytes(&array),
                                  &row.extent, ix->err));
+    row.undecoded = row.problem == cal_json_bad_text;
+    row.medium = row.undecoded ? CAL_TEXT : row.medium;
     cal_column_add_row(column, row, &array.shape, ix->reading->arena);
     return CAL_OK;
 }

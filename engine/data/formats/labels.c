@@ -117,6 +117,16 @@ static void mark(const cal_dataset *dataset, item *items, size_t count)
     }
 }
 
+/* Files that share a table can only be passed over together. */
+static void mark_whole_tables(cal_dataset *dataset)
+{
+    CAL_AUTO bool *marked = cal_alloc(dataset->table_count + 1, sizeof *marked);
+    CAL_EACH (file, dataset->files, dataset->file_count)
+        marked[file->table] |= file->table && file->state == CAL_FILE_LABELS;
+    CAL_EACH (file, dataset->files, dataset->file_count)
+        file->state = marked[file->table] ? CAL_FILE_LABELS : file->state;
+}
+
 static void warn(const item *items, size_t count, json_t *notes)
 {
     CAL_SCOPED(cal_buffer) list = {0};
@@ -157,5 +167,6 @@ void cal_labels_mark(cal_dataset *dataset)
         it->key = cal_arena_format(arena, "%s", key.bytes ? key.bytes : "");
     }
     mark(dataset, items, count);
+    mark_whole_tables(dataset);
     warn(items, count, dataset->notes);
 }

@@ -8,5 +8,6 @@
  * Each file's `use` must be set. */
 void cal_labels_mark(cal_dataset *dataset);
 
-/* Whether two files are sure to be marked alike, so that they may share a table. */
+/* Whether two files have the same role as far as their names show, so that they may share a table.
+ */
 bool cal_labels_treat_alike(const cal_data_file *a, const cal_data_file *b);

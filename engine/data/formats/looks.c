@@ -2,6 +2,7 @@
 
 #include "engine/base/json.h"
 #include "engine/base/map.h"
+#include "engine/base/random.h"
 #include "engine/base/text.h"
 #include "engine/data/formats/paths.h"
 #include "engine/data/image/image.h"
@@ -13,7 +14,9 @@
 
 enum {
     FILES_OPENED = 3,   /* of each group */
-    IMAGES_OPENED = 96, /* in all */
+    GROUPS_OPENED = 32, /* of images, unless those show a difference */
+    FEW_GROUPS = 8,
+    SEED = 2016,
     VALUES_READ = 4096, /* of each file */
     FEW_COLOURS = 256,  /* masks, depth maps and charts have no more */
     COLOUR_RATIO = 4,   /* and photographs beside them at least so many times more */
@@ -25,9 +28,9 @@ typedef struct group {
     const cal_data_file *files[FILES_OPENED]; /* the first ones */
     size_t count;
     const char *kind;
-    uint64_t names;        /* a sum of hashes of what is left of its files' names */
-    struct group *partner; /* the first other group with the same names */
-    size_t opened;
+    uint64_t names;                /* a sum of hashes of what is left of its files' names */
+    struct group *partner;         /* the first other group with the same names */
+    size_t to_open, tried, opened; /* how many of its images */
     int look;
 
     size_t pixels, colours; /* of images: how many were read, and the most that differed */
@@ -131,12 +134,12 @@ static void open_text(const cal_table *table, group *g)
 }
 
 /* Columns with names are told apart by those, so their values are not compared. */
-static void open_group(const cal_dataset *dataset, group *g, size_t most_images)
+static void open_group(const cal_dataset *dataset, group *g)
 {
     for (size_t i = 0; i < CAL_MIN(g->count, FILES_OPENED); i++) {
         const cal_data_file *file = g->files[i];
         const cal_table *table = cal_dataset_table(dataset, file);
-        if (!table && file->use == CAL_USE_IMAGES && i < most_images)
+        if (!table && file->use == CAL_USE_IMAGES && i >= g->tried && i < g->to_open)
             open_image(dataset, file, g);
         else if (table && file->use == CAL_USE_TEXT)
             open_text(table, g);
@@ -144,6 +147,7 @@ static void open_group(const cal_dataset *dataset, group *g, size_t most_images)
                  (table->headless || table->column_count == 1))
             open_numbers(table, g);
     }
+    g->tried = g->to_open;
 }
 
 static bool has_fewer_colours(const group *a, const group *b)
@@ -287,14 +291,22 @@ static void describe(const group *g, cal_look *out)
     out->example = g->files[0]->path;
 }
 
-/* Masks are not saved as JPEG unless they are named after their photographs, so a data set of class
- * folders is compared without decoding anything. */
-static size_t images_to_open(const grouping *all)
+/* Among many groups, those of files drawn at random are opened. Masks are seldom JPEG unless they
+ * are named after their photographs, so a large set of class folders needs no decoding at all. */
+static void plan_opening(const cal_dataset *dataset, const grouping *all)
 {
-    bool needed = false;
+    bool doubtful = false;
     CAL_EACH (g, all->groups, all->count)
-        needed |= (*g)->partner || !cal_equal((*g)->files[0]->format->name, "jpeg");
-    return needed ? CAL_MAX(IMAGES_OPENED / all->count, 1) : 0;
+        doubtful |= (*g)->partner || !cal_equal((*g)->files[0]->format->name, "jpeg");
+    CAL_EACH (g, all->groups, all->count <= GROUPS_OPENED ? all->count : 0)
+        if (doubtful || (all->count <= FEW_GROUPS && (*g)->count >= FILES_OPENED))
+            (*g)->to_open = FILES_OPENED;
+    uint64_t state = SEED;
+    for (int draw = 0; doubtful && all->count > GROUPS_OPENED && draw < GROUPS_OPENED; draw++) {
+        group *g = all->of_file[cal_random_next(&state) % dataset->file_count];
+        if (g)
+            g->to_open = FILES_OPENED;
+    }
 }
 
 static void note_pair(const cal_dataset *dataset, const group *g)
@@ -308,6 +320,29 @@ static void note_pair(const cal_dataset *dataset, const group *g)
             g->partner->files[0]->path, g->files[0]->path);
 }
 
+/* Gives each group the first look that it does not differ from. */
+static void sort_groups(const cal_dataset *dataset, const grouping *all, cal_looks *out)
+{
+    const group *firsts[CAL_MOST_LOOKS] = {NULL};
+    *out = (cal_looks){0};
+    for (size_t i = 0; i < all->count; i++) {
+        group *g = all->groups[i];
+        open_group(dataset, g);
+        int barred = g->partner && differ(g, g->partner) ? g->partner->look : -1;
+        for (g->look = 0; g->look < CAL_MOST_LOOKS && firsts[g->look]; g->look++)
+            if (g->look != barred && !differ(g, firsts[g->look]))
+                break;
+        if (g->partner && g->look == g->partner->look)
+            note_pair(dataset, g);
+        if (g->look == CAL_MOST_LOOKS)
+            continue;
+        out->count += !firsts[g->look];
+        if (!firsts[g->look] || (g->opened && !firsts[g->look]->opened))
+            describe(firsts[g->look] = g, &out->looks[g->look]);
+        out->looks[g->look].file_count += g->count;
+    }
+}
+
 void cal_looks_compare(const cal_dataset *dataset, cal_looks *out)
 {
     CAL_SCOPED(grouping)
@@ -315,23 +350,14 @@ void cal_looks_compare(const cal_dataset *dataset, cal_looks *out)
     make_groups(dataset, &all);
     if (all.count < 2)
         return;
-    const group *firsts[CAL_MOST_LOOKS];
-    size_t most_images = images_to_open(&all);
-    for (size_t i = 0; i < all.count; i++) {
-        group *g = all.groups[i];
-        open_group(dataset, g, i < IMAGES_OPENED ? most_images : 0);
-        int barred = g->partner && differ(g, g->partner) ? g->partner->look : -1;
-        while ((size_t)g->look < out->count && (g->look == barred || differ(g, firsts[g->look])))
-            g->look++;
-        if (g->partner && g->look == g->partner->look)
-            note_pair(dataset, g);
-        if ((size_t)g->look == out->count && out->count < CAL_MOST_LOOKS) {
-            firsts[out->count] = g;
-            describe(g, &out->looks[out->count++]);
-        }
-        if (g->look < CAL_MOST_LOOKS)
-            out->looks[g->look].file_count += g->count;
-    }
+    plan_opening(dataset, &all);
+    sort_groups(dataset, &all, out);
+    if (out->count < 2)
+        return;
+    /* The refusal must say which look every group has. */
+    CAL_EACH (g, all.groups, all.count)
+        (*g)->to_open = CAL_MAX((*g)->to_open, 1);
+    sort_groups(dataset, &all, out);
     out->look_of = cal_alloc(dataset->file_count, sizeof *out->look_of);
     for (size_t i = 0; i < dataset->file_count; i++)
         out->look_of[i] = all.of_file[i] ? all.of_file[i]->look : -1;

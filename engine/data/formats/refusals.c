@@ -47,7 +47,7 @@ static cal_status offer_to_leave_out(const cal_dataset *dataset, const cal_data_
 
 cal_status cal_refuse_unreadable(const cal_data_file *file, cal_error *err)
 {
-    if (!file->fault)
+    if (!file->fault || file->bytes.size_bytes == 0)
         return cal_file_format_refuse(file->bytes, cal_path_text(file->path).text, err);
     *err = *file->fault;
     return err->status;

@@ -144,6 +144,7 @@ bool cal_table_append(cal_table *table, const cal_table *later)
         cal_column *column = &table->columns[i];
         column->chunks->rows += later->records;
         column->chunks->whole &= later->columns[i].chunks->whole;
+        column->blank &= later->columns[i].blank;
         column->counts &= later->columns[i].counts;
     }
     table->records += later->records;

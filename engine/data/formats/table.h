@@ -26,7 +26,7 @@ typedef struct {
     cal_dtype dtype;
     bool swapped;   /* not in this machine's byte order */
     bool whole;     /* its float64 values were written as integers, and count as int64 */
-    bool undecoded; /* it is text in another encoding, as `problem` says */
+    bool undecoded; /* it is text that cannot be used, as `problem` says */
     cal_medium medium;
     const char *path;    /* of an image or recording in an archive */
     const char *problem; /* why it is not an array, to follow "array 'x' "; else NULL */
@@ -38,6 +38,7 @@ typedef struct {
     cal_chunk *chunks;
     size_t chunk_count;
     bool scalar; /* it has no axis, and is kept as one row */
+    bool blank;  /* none of its cells has a value */
     bool counts; /* its values go up by one from row to row */
 } cal_column;
 
