@@ -26,7 +26,7 @@ ORT_LIBS = $(ORT_RPATH:%=-Wl,-rpath,%) -Wl,--disable-new-dtags -ldl \
 
 PACKAGES := libmicrohttpd jansson libuv sqlite3 libcurl libarchive libpcre2-8 nettle libjpeg \
 	libpng libprotobuf-c libseccomp openblas libutf8proc sndfile soxr kissfft-float libwebp \
-	libtiff-4 stb libmagic oniguruma
+	libtiff-4 stb libmagic libmpg123 oniguruma
 PACKAGE_CPPFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 CFLAGS ?= -O2 -g
 # A packager with a newer compiler can pass WERROR= to keep its new warnings from failing the build.

@@ -26,7 +26,7 @@ packages_of() {
             libonnx-dev libopenblas-pthread-dev libpcre2-dev libpng-dev libprotobuf-c-dev \
             liblapacke-dev libseccomp-dev libsqlite3-dev libuv1-dev libxxhash-dev nettle-dev \
             libcsv-dev libkissfft-dev libsndfile1-dev libsoxr-dev libstb-dev libtiff-dev \
-            libmagic-dev libonig-dev libutf8proc-dev libwebp-dev
+            libmagic-dev libmpg123-dev libonig-dev libutf8proc-dev libwebp-dev
         ;;
     demo) echo dataset-fashion-mnist jq ;;
     test) echo jq libcmocka-dev openssl python3-venv ;;

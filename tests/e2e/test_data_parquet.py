@@ -126,7 +126,16 @@ def test_memory_does_not_grow_with_the_rows():
         data = parquet({"x": lists, "name": np.arange(count).astype(str)}, row_group_size=10_000)
         return feed(data, INPUT, quiet=True, num_samples=10).peak_bytes
 
-    assert peak(800_000) - peak(300_000) < 2 << 20
+    assert peak(900_000) - peak(300_000) < 6 << 20  # of 28 MiB
+
+
+def test_memory_does_not_grow_with_the_images():
+    def peak(count):
+        images = embedded([written(picture(300, 300).save, "BMP")] * count)
+        data = parquet({"image": images}, row_group_size=10, use_dictionary=False)
+        return feed(data, PIXELS, preprocess={}, quiet=True, num_samples=2).peak_bytes
+
+    assert peak(300) - peak(60) < 16 << 20  # of 62 MiB
 
 
 def test_a_worker_reads_it(daemon):

@@ -110,6 +110,15 @@ def test_a_manifest_is_no_sample():
         feed("path\tvotes\tage\na.mp3\t7\t30\n", port("input_values", [None, None]))
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_mp3_without_an_index_is_read_to_its_end(order):
+    """Its bit rate varies, so its first frame says little of its length."""
+    noise = np.random.default_rng(0).normal(0, 0.2, 32000)
+    data = written(soundfile.write, np.pad(noise, (16000, 0))[::order], 16000, format="MP3")
+    ((_, length),) = feed(data[data.index(data[:2], 100) :], WAVEFORM).shapes()
+    assert 48000 <= length < 50000  # with the encoder's delay and padding
+
+
 @pytest.mark.parametrize("kind", ["MP3", "AIFF", "NIST"])
 def test_more_formats_give_libsndfiles_values(kind):
     data = written(soundfile.write, tone(440, 16000), 16000, format=kind)
@@ -134,7 +143,7 @@ def test_more_formats_give_libsndfiles_values(kind):
         (wav(COUNTS), {"limits": {"expanded_bytes": 39}}, "sound_too_long.*10 frames"),
         (wav(np.zeros(50000), 1000), {"sound": {"sampling_rate": 768000}}, "sound_too_long"),
         (npy(VALUES[None]), {"sound": {}}, "option_unused"),
-        (b"ID3\3" + bytes(8), {}, "the tag of an MP3"),
+        (b"ID3\3" + bytes(8), {}, "starts like an MP3"),
     ],
     ids=range(12),
 )

@@ -86,12 +86,16 @@ static cal_foreign ask(magic_t magic, const char *bytes, size_t size_bytes, cal_
     if (!type || cal_is_one_of(type, CAL_NAMES("text/plain", "text/csv", "application/json")))
         return (cal_foreign){0};
     cal_file_contents contents = contents_of(type);
+    CAL_AUTO char *shown = cal_format("; %s", type);
+    if (cal_equal(type, "application/octet-stream"))
+        *shown = '\0';
     magic_setflags(magic, plain);
     const char *name = magic_buffer(magic, bytes, size_bytes);
     if (!name || cal_is_one_of(name, CAL_NAMES("data", "empty")))
         return (cal_foreign){0};
-    return (cal_foreign){
-        cal_arena_format(arena, "in a format that calibd does not read (%.100s)", name), contents};
+    return (cal_foreign){cal_arena_format(arena, "in a format that calibd does not read (%.100s%s)",
+                                          name + strspn(name, ", "), shown),
+                         contents};
 }
 
 cal_foreign cal_foreign_of(cal_extent file, cal_arena *arena)

@@ -5,6 +5,7 @@
 #include "engine/data/formats/json_scanner.h"
 #include "engine/data/formats/paths.h"
 #include "engine/data/image/image.h"
+#include "engine/data/sound/recording.h"
 
 #include <string.h>
 
@@ -62,15 +63,6 @@ static bool is_sphere(const cal_file_head *head)
     return has_at(head, 0, "NIST_1A\n");
 }
 
-/* A tag, or the header of a frame of layer III with a possible bit rate and sampling rate. */
-static bool is_mp3(const cal_file_head *head)
-{
-    const uint8_t *bytes = head->bytes;
-    return (has_at(head, 0, "ID3") && bytes[3] >= 2 && bytes[3] <= 4) ||
-           (bytes[0] == 0xff && (bytes[1] & 0xe6) == 0xe2 && bytes[2] >> 4 != 15 &&
-            (bytes[2] >> 2 & 3) != 3);
-}
-
 /* A line of text could start with the four letters, but not go on with a control character. */
 static bool is_parquet(const cal_file_head *head)
 {
@@ -112,7 +104,7 @@ static const cal_file_format formats[] = {
     {"ogg", {"ogg", "oga", "opus"}, is_ogg, SOUND},
     {"aiff", {"aiff", "aif"}, is_aiff, SOUND},
     {"sphere", {"sph"}, is_sphere, SOUND},
-    {"mp3", {"mp3"}, is_mp3, CAL_TOLD_BY_NAME, CAL_HOLDS_SOUND, NULL},
+    {"mp3", {"mp3"}, cal_mp3_sniff, CAL_TOLD_BY_NAME, CAL_HOLDS_SOUND, NULL},
     {"parquet", {"parquet"}, is_parquet, CAL_TOLD_BY_EITHER, CAL_HOLDS_TABLE, cal_parquet_index},
     {"json",
      {"json", "jsonl", "ndjson"},

@@ -1,6 +1,6 @@
-/* Parquet, through DuckDB. One query lists the columns, and a second casts each to the plainest
- * type that holds it. Its rows are written to the spills as they come, so memory holds one of the
- * file's row groups at most. */
+/* Parquet, through DuckDB. One query lists the columns and one the row groups. The rest cast each
+ * column to the plainest type that holds it, and their rows are written to the spills. DuckDB reads
+ * a hundred thousand rows ahead, however large they are, so each query asks for few row groups. */
 #include "engine/base/text.h"
 #include "engine/data/formats/buffer.h"
 #include "engine/data/formats/duckdb.h"
@@ -10,9 +10,9 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_COLUMNS = 1 << 14, MAX_GROUP_MIB = 2048, COPY_BYTES = 1 << 20 };
+enum { MAX_COLUMNS = 1 << 14, MAX_GROUP_MIB = 2048, COPY_BYTES = 1 << 20, BATCH_BYTES = 8 << 20 };
 
-/* How a column comes out of the second query. */
+/* How a column comes out of a query. */
 typedef struct {
     cal_medium medium; /* CAL_RAW_BYTES for files, until the first shows what they are */
     cal_dtype dtype;
@@ -27,11 +27,15 @@ typedef struct {
     field *fields; /* one for each of the table's columns */
     size_t field_count, listed;
     cal_buffer selection;
+    uint64_t *batch_ends; /* the row after the last of each query */
+    size_t batch_count;
+    double batch_bytes, all_bytes; /* expanded, of the last batch and of all */
 } indexer;
 
 static void indexer_clear(indexer *ix)
 {
     free(ix->fields);
+    free(ix->batch_ends);
     cal_buffer_clear(&ix->selection);
 }
 
@@ -130,21 +134,30 @@ static cal_status check_room(const indexer *ix, double coming_bytes, cal_error *
 }
 
 /* The footer states the sizes, so a file past a limit is refused before any of it is expanded. */
-static cal_status check_sizes(void *user, const cal_duckdb_column *columns, size_t rows,
-                              cal_error *err)
+static cal_status add_groups(void *user, const cal_duckdb_column *columns, size_t rows,
+                             cal_error *err)
 {
-    const indexer *ix = user;
-    if (rows == 0 || cal_duckdb_is_null(&columns[0], 0))
-        return CAL_OK;
-    if (*(const double *)columns[0].values > MAX_GROUP_MIB * 0x1p20)
-        return cal_fail(err, CAL_TOO_LARGE, "table_too_large",
-                        "%s has a row group over the limit of %d MiB; write it with a smaller "
-                        "row_group_size",
-                        ix->reading->label, MAX_GROUP_MIB);
-    return check_room(ix, *(const double *)columns[1].values, err);
+    indexer *ix = user;
+    for (size_t group = 0; group < rows; group++) {
+        double size_bytes = ((const double *)columns[0].values)[group];
+        if (size_bytes > MAX_GROUP_MIB * 0x1p20)
+            return cal_fail(err, CAL_TOO_LARGE, "table_too_large",
+                            "%s has a row group over the limit of %d MiB; write it with a smaller "
+                            "row_group_size",
+                            ix->reading->label, MAX_GROUP_MIB);
+        if (ix->batch_count == 0 || ix->batch_bytes + size_bytes > BATCH_BYTES) {
+            uint64_t start = ix->batch_count ? ix->batch_ends[ix->batch_count - 1] : 0;
+            CAL_PUSH(ix->batch_ends, ix->batch_count, start);
+            ix->batch_bytes = 0;
+        }
+        ix->batch_ends[ix->batch_count - 1] += ((const uint64_t *)columns[1].values)[group];
+        ix->batch_bytes += size_bytes;
+        ix->all_bytes += size_bytes;
+    }
+    return check_room(ix, ix->all_bytes, err);
 }
 
-/* Writes the numbers of a list in C order, and notes its length in row->dims. */
+/* Writes the numbers of a list in C order, and notes its length in *shape. */
 static cal_status write_list(const indexer *ix, const cal_duckdb_column *lists, size_t index,
                              int axis, cal_shape *shape, cal_chunk *row, cal_error *err)
 {
@@ -266,19 +279,22 @@ static cal_status read_file(const cal_reading *reading, int fd, cal_table *out, 
     CAL_OWNED(cal_duckdb) db = NULL;
     CAL_SCOPED(indexer) ix = {.reading = reading, .table = out};
     CAL_TRY(cal_duckdb_open(reading->label, &db, err));
-    CAL_AUTO char *file = cal_format("('/proc/self/fd/%d')", fd);
-    CAL_AUTO char *fields = cal_format("DESCRIBE FROM read_parquet%s", file);
+    CAL_AUTO char *file = cal_format("'/proc/self/fd/%d'", fd);
+    CAL_AUTO char *fields = cal_format("DESCRIBE FROM read_parquet(%s)", file);
     CAL_TRY(cal_duckdb_query(db, fields, add_fields, &ix, err));
-    CAL_AUTO char *sizes =
-        cal_format("SELECT max(size), sum(size) FROM (SELECT sum(greatest(total_uncompressed_size, "
-                   "8.0::DOUBLE "
-                   "* num_values)) AS size FROM parquet_metadata%s GROUP BY row_group_id)",
-                   file);
-    CAL_TRY(cal_duckdb_query(db, sizes, check_sizes, &ix, err));
-    if (ix.field_count == 0)
-        return CAL_OK;
-    CAL_AUTO char *rows = cal_format("SELECT %s FROM read_parquet%s", ix.selection.bytes, file);
-    CAL_TRY(cal_duckdb_query(db, rows, add_rows, &ix, err));
+    CAL_AUTO char *groups = cal_format(
+        "SELECT sum(greatest(total_uncompressed_size, 8.0::DOUBLE * num_values)), "
+        "any_value(row_group_num_rows) FROM parquet_metadata(%s) GROUP BY row_group_id ORDER BY "
+        "row_group_id",
+        file);
+    CAL_TRY(cal_duckdb_query(db, groups, add_groups, &ix, err));
+    CAL_EACH (end, ix.batch_ends, ix.field_count ? ix.batch_count : 0) {
+        CAL_AUTO char *rows =
+            cal_format("SELECT %s FROM read_parquet(%s, file_row_number = true) WHERE "
+                       "file_row_number >= %zu AND file_row_number < %" PRIu64,
+                       ix.selection.bytes, file, out->records, *end);
+        CAL_TRY(cal_duckdb_query(db, rows, add_rows, &ix, err));
+    }
     for (size_t i = 0; i < ix.field_count; i++)
         finish_column(reading, &ix.fields[i], &out->columns[i]);
     return CAL_OK;

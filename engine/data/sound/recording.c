@@ -1,16 +1,16 @@
 #include "engine/data/sound/recording.h"
 
-#include "engine/base/text.h"
 #include "engine/data/formats/foreign.h"
 
 #include <inttypes.h>
+#include <mpg123.h>
 #include <pthread.h>
 #include <sndfile.h>
 #include <soxr.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { BLOCK_VALUES = 1 << 14, MAX_VALUES = 1 << 30, MP3_FRAME_VALUES = 1152 };
+enum { BLOCK_VALUES = 1 << 14, MAX_VALUES = 1 << 30 };
 
 typedef struct {
     cal_extent file;
@@ -19,6 +19,7 @@ typedef struct {
     bool read_failed;
     cal_error *err;
     SNDFILE *sound;
+    mpg123_handle *mp3; /* in its place */
     SF_INFO info;
     soxr_t resampler;
     size_t due; /* values still to be given */
@@ -30,6 +31,7 @@ static void reader_clear(reader *r)
 {
     if (r->sound)
         sf_close(r->sound);
+    mpg123_delete(r->mp3);
     soxr_delete(r->resampler);
 }
 
@@ -70,7 +72,44 @@ static cal_status damaged(const reader *r, const char *reason)
                     reason);
 }
 
-static cal_status open_file(reader *r)
+/* A tag, or the header of a frame of layer III with a possible bit rate and sampling rate. */
+bool cal_mp3_sniff(const cal_file_head *head)
+{
+    const uint8_t *bytes = head->bytes;
+    return (!memcmp(bytes, "ID3", 3) && bytes[3] >= 2 && bytes[3] <= 4) ||
+           (bytes[0] == 0xff && (bytes[1] & 0xe6) == 0xe2 && bytes[2] >> 4 != 15 &&
+            (bytes[2] >> 2 & 3) != 3);
+}
+
+static ssize_t on_mp3_read(void *user, void *out, size_t size_bytes)
+{
+    return on_read(out, (sf_count_t)size_bytes, user);
+}
+
+static off_t on_mp3_seek(void *user, off_t offset, int whence)
+{
+    return on_seek(offset, whence, user);
+}
+
+/* libsndfile guesses the length of an MP3 that has no index, and reads no further than that, so its
+ * own decoder is used directly, which can count the frames. */
+static cal_status open_mp3(reader *r)
+{
+    long rate = 0;
+    r->mp3 = mpg123_new(NULL, NULL);
+    if (!r->mp3 ||
+        mpg123_param(r->mp3, MPG123_ADD_FLAGS,
+                     MPG123_QUIET | MPG123_FORCE_FLOAT | MPG123_NO_FRANKENSTEIN, 0) ||
+        mpg123_replace_reader_handle(r->mp3, on_mp3_read, on_mp3_seek, NULL) ||
+        mpg123_open_handle(r->mp3, r) || mpg123_getformat(r->mp3, &rate, &r->info.channels, NULL) ||
+        mpg123_scan(r->mp3))
+        return damaged(r, "it starts like an MP3, but has no sound that can be decoded");
+    r->info.samplerate = (int)rate;
+    r->info.frames = mpg123_length(r->mp3);
+    return CAL_OK;
+}
+
+static cal_status open_with_sndfile(reader *r)
 {
     /* libsndfile keeps the reason for a failure to open in a global. */
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -80,16 +119,38 @@ static cal_status open_file(reader *r)
     cal_status status = r->sound ? CAL_OK : damaged(r, sf_strerror(NULL));
     bool unknown = !r->sound && !r->read_failed && sf_error(NULL) == SF_ERR_UNRECOGNISED_FORMAT;
     pthread_mutex_unlock(&lock);
-    /* libsndfile does not know a damaged MP3, which starts with a tag, from any other file. */
-    char start[4] = "";
-    if (unknown &&
-        cal_extent_read(r->file, 0, start, CAL_MIN(r->file.size_bytes, 3), r->err) == CAL_OK &&
-        cal_equal(start, "ID3"))
-        return damaged(r, "it has the tag of an MP3, but no sound that can be decoded");
     if (unknown)
         return cal_foreign_refuse(r->file, r->label, "invalid_sound",
                                   "is damaged, or not the recording that its name says", r->err);
-    CAL_TRY(status);
+    return status;
+}
+
+/* FLAC may start with the tag of an MP3 too. */
+static bool is_tagged_flac(const reader *r, const cal_file_head *head)
+{
+    const uint8_t *size = head->bytes + 6;
+    uint64_t end = 10 + (size[0] << 21 | size[1] << 14 | size[2] << 7 | size[3]);
+    char mark[4];
+    return cal_extent_holds(r->file, end, sizeof mark) &&
+           cal_extent_read(r->file, end, mark, sizeof mark, r->err) == CAL_OK &&
+           !memcmp(mark, "fLaC", sizeof mark);
+}
+
+/* Returns how many frames it read, which is 0 after an error. */
+static sf_count_t read_frames(reader *r, float *values, sf_count_t most)
+{
+    if (!r->mp3)
+        return sf_readf_float(r->sound, values, most);
+    size_t frame_bytes = (size_t)r->info.channels * sizeof *values, size_bytes = 0;
+    mpg123_read(r->mp3, values, (size_t)most * frame_bytes, &size_bytes);
+    return (sf_count_t)(size_bytes / frame_bytes);
+}
+
+static cal_status open_file(reader *r)
+{
+    cal_file_head head;
+    CAL_TRY(cal_file_head_read(r->file, &head, r->err));
+    CAL_TRY(cal_mp3_sniff(&head) && !is_tagged_flac(r, &head) ? open_mp3(r) : open_with_sndfile(r));
     if (r->info.frames == SF_COUNT_MAX)
         return damaged(r, "it is cut short, or does not state its length");
     if (r->info.frames < 1)
@@ -165,13 +226,10 @@ cal_status cal_recording_read(cal_extent file, const char *label, int64_t rate,
     CAL_AUTO float *values = cal_alloc(2, BLOCK_VALUES * sizeof *values);
     float *resampled = values + BLOCK_VALUES;
     for (sf_count_t left = r.info.frames, frames = 0; left > 0; left -= frames) {
-        frames = sf_readf_float(r.sound, values, CAL_MIN(BLOCK_VALUES / r.info.channels, left));
-        /* The length of an MP3 without an index is an estimate, which may be a little high. */
-        bool is_mp3 = (r.info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG;
-        if (frames < 1 && is_mp3 && left <= r.info.frames / 16 + 2 * MP3_FRAME_VALUES)
-            break;
-        if (frames < 1 || sf_error(r.sound))
-            return damaged(&r, sf_error(r.sound) ? sf_strerror(r.sound) : "it ends early");
+        frames = read_frames(&r, values, CAL_MIN(BLOCK_VALUES / r.info.channels, left));
+        bool failed = r.sound && sf_error(r.sound);
+        if (frames < 1 || failed)
+            return damaged(&r, failed ? sf_strerror(r.sound) : "it ends early");
         mix_down(values, (size_t)frames, (size_t)r.info.channels);
         CAL_TRY(r.resampler ? resample(&r, values, (size_t)frames, resampled)
                             : give(&r, values, (size_t)frames));

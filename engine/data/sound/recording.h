@@ -1,4 +1,4 @@
-/* Recordings as one channel of floats, through libsndfile and libsoxr. */
+/* Recordings as one channel of floats, through libsndfile, libmpg123 and libsoxr. */
 #pragma once
 
 #include "engine/base/limits.h"
@@ -9,6 +9,8 @@ enum { CAL_LEAST_RATE = 1000, CAL_MOST_RATE = 768000 };
 typedef struct {
     int64_t rate, frames;
 } cal_recording;
+
+bool cal_mp3_sniff(const cal_file_head *head);
 
 /* Reads the header, and checks the limits. */
 cal_status cal_recording_describe(cal_extent file, const char *label, const cal_limits *limits,
