@@ -82,11 +82,11 @@ static const layout *layout_of(cal_editor *self, const cal_attention *it)
         arena, "%p %p %p %a %d %d %d %s %s", (void *)self->graph, (void *)it->bias,
         (void *)it->visible, it->hidden, it->guarded, (int)it->heads, (int)it->shared_heads,
         cal_edit_length_key(self, it->queries, 2), cal_edit_length_key(self, it->values.all, 2));
-    if (!cal_map_has(&self->constants, key)) {
+    if (!cal_map_has(&self->made, key)) {
         layout made = make_layout(self, it);
-        cal_map_put(&self->constants, key, cal_arena_copy(arena, &made, 1, sizeof made));
+        cal_map_put(&self->made, key, cal_arena_copy(arena, &made, 1, sizeof made));
     }
-    return cal_map_get(&self->constants, key);
+    return cal_map_get(&self->made, key);
 }
 
 static const char *new_part(cal_editor *self, const cal_attended *side)
@@ -128,8 +128,15 @@ static const char *rewrite(cal_editor *self, const cal_match *match)
     return NULL;
 }
 
+/* A model for onnxruntime-genai is checked with this operator, which takes any samples' padding. */
+static const char *refusal(const cal_pass_job *job)
+{
+    return job->recipe->target->genai && !job->float_interface ? "shared_cache takes its place"
+                                                               : cal_unless_cpu_decoder(job);
+}
+
 const cal_pass cal_pass_attention = {
-    .refusal = cal_unless_cpu_decoder,
+    .refusal = refusal,
     .formula = cal_attention_formula,
     .rewrite = rewrite,
 };

@@ -38,7 +38,7 @@ static bool repeats(cal_editor *self, const cal_attention *it, const cal_value *
                        has_heads(self, repeated, 1, it->heads, width));
 }
 
-static void find_past(cal_editor *self, const cal_match *match, cal_attended *side)
+static void find_past(cal_editor *self, cal_attended *side)
 {
     cal_match cache;
     cal_match_options options = {.kept = self->job->kept};
@@ -47,10 +47,7 @@ static void find_past(cal_editor *self, const cal_match *match, cal_attended *si
         !cal_formula_match("Concat{axis=2}(past, added) | Concat{axis=-2}(past, added)", concat,
                            &options, &cache))
         return;
-    size_t readers = 0;
-    CAL_EACH (use, side->all->uses, side->all->use_count)
-        readers += !cal_node_is(use->op->node, "Shape") || use->op->graph != match->root->graph;
-    if (readers == 1) {
+    if (cal_value_data_uses(side->all) == 1) {
         side->past = cal_match_value(&cache, "past");
         side->added = cal_match_value(&cache, "added");
     }
@@ -98,8 +95,8 @@ const char *cal_attention_read(cal_editor *self, const cal_match *match, cal_att
     if (!(it.scale > 0) || it.hidden > least_hiding || (it.bias && it.bias->dtype != CAL_F32) ||
         match->root->node->n_output != 1 || cal_attr_float(match->root->node, "softcap", 0) != 0)
         return "its scores are not just scaled and masked";
-    find_past(self, match, &it.keys);
-    find_past(self, match, &it.values);
+    find_past(self, &it.keys);
+    find_past(self, &it.values);
     if (!it.keys.past || !it.values.past)
         it.keys.past = it.values.past = NULL;
     *out = it;
@@ -147,9 +144,7 @@ static void predict_shape(cal_editor *self, const cal_attended *side, cal_node *
                                  cal_edit_ints(self, CAL_INTS(0, 0, 1, 0))));
     const char *whole = cal_edit_apply(
         self, "Add", CAL_NAMES(cal_edit_apply(self, "Shape", CAL_NAMES(side->past->name)), growth));
-    const char *start = cal_edit_ints(self, CAL_INTS(cal_attr_int(shape, "start", 0)));
-    const char *end = cal_edit_ints(self, CAL_INTS(cal_attr_int(shape, "end", 4)));
-    cal_edit_become(self, shape, "Slice", CAL_NAMES(whole, start, end));
+    cal_edit_answer_shape(self, shape, whole);
 }
 
 void cal_attention_take_cache(cal_editor *self, const cal_attention *attention, cal_node *node)

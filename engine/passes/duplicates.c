@@ -56,9 +56,9 @@ static cal_status run(cal_editor *self, cal_error *err)
         if (!may_share(self, op))
             continue;
         const char *key = cal_edit_node_key(self, op);
-        const cal_node *first = cal_map_get(&self->constants, key);
+        const cal_node *first = cal_map_get(&self->made, key);
         if (!first) {
-            cal_map_put(&self->constants, key, op->node);
+            cal_map_put(&self->made, key, op->node);
             continue;
         }
         cal_edit_replace(self, op->outputs[0], first->output[0]);

@@ -19,7 +19,7 @@ static const char *rewrite(cal_editor *self, const cal_match *match)
     const cal_value *vectors[] = {cal_match_value(match, "gain"), cal_match_value(match, "shift")};
     const cal_value *normalised = cal_match_value(match, "norm");
     const cal_op *norm = normalised->producer;
-    if (normalised->use_count != 1 || normalised->is_output || norm->graph != self->graph ||
+    if (cal_value_data_uses(normalised) != 1 || normalised->is_output || norm->graph != self->graph ||
         !cal_edit_may_change(self, norm))
         return "the norm has other readers, or is to be left as it is";
     CAL_EACH (vector, vectors, CAL_COUNT(vectors))
@@ -41,6 +41,7 @@ static const char *rewrite(cal_editor *self, const cal_match *match)
     node->name = cal_model_fresh_name(self->model, "%s_scaled", node->name);
     cal_node_set_output(self->model, node, 0,
                         cal_model_fresh_name(self->model, "%s", node->op_type));
+    cal_edit_replace(self, normalised, node->output[0]);
     cal_edit_record(self, &before, node);
     cal_edit_succeed(self, match,
                      reshape ? cal_edit_copy(self, reshape->node, node->output[0]) : node, node);

@@ -221,10 +221,10 @@ static cal_status run(cal_editor *self, cal_error *err)
         const char *kind = kind_of(self, op, &width);
         if (!kind)
             continue;
-        siblings *group = cal_map_get(&self->constants, kind);
+        siblings *group = cal_map_get(&self->made, kind);
         if (!group || group->count == MOST_PARTS) {
             group = cal_arena_alloc(self->model->arena, 1, sizeof *group);
-            cal_map_put(&self->constants, kind, group);
+            cal_map_put(&self->made, kind, group);
             CAL_PUSH(groups, count, group);
         }
         group->widths[group->count] = width;

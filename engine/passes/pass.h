@@ -24,6 +24,7 @@ typedef struct {
 
     cal_size_facts *sizes; /* made on demand */
     cal_map constants;     /* the names of shared ones, by their values */
+    cal_map made;          /* for the pass: whatever else it makes once, by keys of its own */
     json_t *became;
 } cal_editor;
 

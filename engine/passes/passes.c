@@ -33,6 +33,7 @@ static void sweep_clear(sweep *self)
     free(self->taken);
     free(self->editor.sizes);
     cal_map_clear(&self->editor.constants);
+    cal_map_clear(&self->editor.made);
     json_decref(self->editor.became);
 }
 

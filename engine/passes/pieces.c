@@ -23,6 +23,20 @@ const char *cal_edit_length(cal_editor *self, const char *tensor, int64_t axis)
     return cal_edit_apply(self, "Gather", CAL_NAMES(shape, cal_edit_ints(self, &axis, 1)));
 }
 
+const char *cal_edit_count_tokens(cal_editor *self)
+{
+    cal_node *flags = cal_edit_node(self, "Cast", CAL_NAMES("attention_mask"));
+    cal_attr_set_int(self->model, flags, "to", CAL_I64);
+    return cal_edit_reduce(self, "ReduceSum", flags->output[0])->output[0];
+}
+
+void cal_edit_answer_shape(cal_editor *self, cal_node *node, const char *shape)
+{
+    const char *start = cal_edit_ints(self, CAL_INTS(cal_attr_int(node, "start", 0)));
+    const char *end = cal_edit_ints(self, CAL_INTS(cal_attr_int(node, "end", CAL_MAX_RANK)));
+    cal_edit_become(self, node, "Slice", CAL_NAMES(shape, start, end));
+}
+
 const char *cal_edit_join(cal_editor *self, const char *const *vectors)
 {
     cal_node *node = cal_edit_node(self, "Concat", vectors);
@@ -63,6 +77,14 @@ void cal_edit_succeed(cal_editor *self, const cal_match *match, cal_node *last,
     cal_edit_take_output(self, match->root->outputs[0], last, 0);
     CAL_EACH (op, match->ops, match->op_count)
         cal_edit_record(self, (*op)->node, heir);
+}
+
+size_t cal_value_data_uses(const cal_value *value)
+{
+    size_t count = 0;
+    CAL_EACH (use, value->uses, value->use_count)
+        count += !cal_node_is(use->op->node, "Shape") || use->op->graph != value->graph;
+    return count;
 }
 
 /* NULL when the rank is unknown or too low. */

@@ -9,6 +9,12 @@ const char *cal_edit_number(cal_editor *self, float value);
 /* An int64 vector of one value: the tensor's length along the axis. */
 const char *cal_edit_length(cal_editor *self, const char *tensor, int64_t axis);
 
+/* How many of each sample's tokens a decoder's attention_mask leaves, as [samples, 1]. */
+const char *cal_edit_count_tokens(cal_editor *self);
+
+/* Makes a Shape node take its result from this vector, which holds the whole shape. */
+void cal_edit_answer_shape(cal_editor *self, cal_node *node, const char *shape);
+
 /* Concatenates vectors, as for a shape. */
 const char *cal_edit_join(cal_editor *self, const char *const *vectors);
 
@@ -24,6 +30,9 @@ void cal_edit_take_output(cal_editor *self, const cal_value *value, cal_node *no
 /* `last` gives the output of the match from now on, and `heir` is recorded as doing its work. */
 void cal_edit_succeed(cal_editor *self, const cal_match *match, cal_node *last,
                       const cal_node *heir);
+
+/* How many times operators compute with the tensor, rather than ask for its shape. */
+size_t cal_value_data_uses(const cal_value *value);
 
 /* A tensor's length along an axis, which may count from the end. -1 if it varies or is unknown. */
 int64_t cal_edit_fixed_length(cal_editor *self, const cal_value *value, int axis);

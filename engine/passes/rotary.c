@@ -54,7 +54,7 @@ static const char *first_half(cal_editor *self, const cal_value *table, const ca
     const char *key = cal_arena_format(self->model->arena, "%p %s %s %s", (void *)self->graph,
                                        cal_edit_length_key(self, x, 0),
                                        cal_edit_length_key(self, x, 2), table->name);
-    if (!cal_map_has(&self->constants, key)) {
+    if (!cal_map_has(&self->made, key)) {
         const char *one = cal_edit_ints(self, CAL_INTS(1));
         const char *half = cal_edit_apply(
             self, "Slice",
@@ -64,10 +64,10 @@ static const char *first_half(cal_editor *self, const cal_value *table, const ca
                       cal_edit_ints(self, CAL_INTS(2))));
         const char *shape = cal_edit_join(self, CAL_NAMES(cal_edit_length(self, x->name, 0),
                                                           cal_edit_length(self, x->name, 2), one));
-        cal_map_put(&self->constants, key,
+        cal_map_put(&self->made, key,
                     (void *)cal_edit_apply(self, "Expand", CAL_NAMES(half, shape)));
     }
-    return cal_map_get(&self->constants, key);
+    return cal_map_get(&self->made, key);
 }
 
 static const char *rewrite(cal_editor *self, const cal_match *match)

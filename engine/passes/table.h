@@ -27,6 +27,9 @@
     ROW(rotary) \
     ROW(partial_rotary) \
     ROW(attention) \
+    ROW(cache_lengths) \
+    ROW(shared_cache) \
+    ROW(last_logits) \
     ROW(softmax_guard) \
     ROW(gains) \
     ROW(merged_products) \

@@ -24,6 +24,7 @@ typedef struct {
     bool quantizes_outputs; /* the same for every layer, so `streamline` is off */
     bool npu; /* it needs fixed shapes, and `auto` quantizes every operator that it has */
     bool onnxruntime_cpu; /* it runs there, so that runtime's own rewrites must be kept off */
+    bool genai;           /* a decoder for onnxruntime-genai, with one buffer for its cache */
     cal_dtype types[8];   /* all that it takes; empty for any */
 } cal_target;
 

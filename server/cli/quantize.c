@@ -66,6 +66,11 @@ static cal_status check_options(command *self, cal_error *err)
     return CAL_OK;
 }
 
+static bool is_for_genai(const command *self)
+{
+    return cal_equal(cal_json_string_at(self->run.recipe, "target"), "genai");
+}
+
 static cal_status read_command_line(command *self, int argc, char **argv, cal_error *err)
 {
     cal_quantization *run = &self->run;
@@ -92,6 +97,10 @@ static cal_status read_command_line(command *self, int argc, char **argv, cal_er
         CAL_TRY(cal_variants_parse(variants, run->recipe, &self->variants, err));
     if (variants && cal_is_model_name(self->output))
         return cal_fail(err, CAL_INVALID, "usage", "--variants writes a folder; give -o one");
+    if (is_for_genai(self) && (variants || cal_is_model_name(self->output)))
+        return cal_fail(
+            err, CAL_INVALID, "usage",
+            "the target genai writes a folder with one model; give -o a folder, and no --variants");
     run->reports = self->report_path ? json_object() : NULL;
     return check_options(self, err);
 }
@@ -101,7 +110,7 @@ static cal_status read_command_line(command *self, int argc, char **argv, cal_er
 static bool wants_folder(const command *self, bool holds_several)
 {
     const char *output = self->output;
-    bool is_spelled = cal_is_folder(output) || !*cal_path_base(output);
+    bool is_spelled = is_for_genai(self) || cal_is_folder(output) || !*cal_path_base(output);
     return self->variants.count ||
            (!self->file_name && (is_spelled || (holds_several && !cal_is_model_name(output))));
 }

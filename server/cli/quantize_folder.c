@@ -138,6 +138,22 @@ static cal_status update_config(const writer *self, cal_error *err)
     return cal_variants_update_config(&written, err);
 }
 
+/* The job describes its model for onnxruntime-genai, but does not know what the file is called. */
+static cal_status write_genai_config(const writer *self, cal_error *err)
+{
+    for (size_t i = 0; i < self->written.count; i++) {
+        json_t *config = json_object_get(json_array_get(self->results, i), "genai_config");
+        if (!config)
+            continue;
+        json_object_set_new(json_object_get(json_object_get(config, "model"), "decoder"),
+                            "filename", cal_json_text(self->written.items[i]));
+        CAL_AUTO char *path = NULL;
+        CAL_TRY(cal_output_folder_place(self->request->output, "genai_config.json", &path, err));
+        CAL_TRY(cal_json_save(config, path, err));
+    }
+    return CAL_OK;
+}
+
 static void print_table(const writer *self)
 {
     int width = 0;
@@ -194,6 +210,7 @@ cal_status cal_quantize_folder(const cal_folder_request *request, cal_error *err
     CAL_EACH (name, folder->others.items, folder->others.count)
         CAL_TRY(copy_file(&self, *name, *name, err));
     CAL_TRY(update_config(&self, err));
+    CAL_TRY(write_genai_config(&self, err));
     CAL_TRY(cal_output_folder_publish(request->output, err));
 
     print_results(&self);

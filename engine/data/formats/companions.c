@@ -14,6 +14,7 @@ enum { MAX_FILE_BYTES = 64 << 20 };
 const char *const cal_companion_names[] = {"config.json",
                                            "config_sentence_transformers.json",
                                            "genai_config.json",
+                                           "generation_config.json",
                                            "modules.json",
                                            "preprocessor_config.json",
                                            "processor_config.json",
@@ -26,8 +27,7 @@ const char *const cal_companion_names[] = {"config.json",
 
 bool cal_is_companion(const char *path)
 {
-    static const char *const others[] = {"added_tokens.json", "generation_config.json",
-                                         "merges.txt", "vocab.txt", NULL};
+    static const char *const others[] = {"added_tokens.json", "merges.txt", "vocab.txt", NULL};
     static const char *const notices[] = {"readme", "license", "licence", "copying"};
     const char *base = cal_path_base(path);
     CAL_EACH (notice, notices, CAL_COUNT(notices))
