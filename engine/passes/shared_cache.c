@@ -24,7 +24,8 @@ static const char *rewrite_shape(cal_editor *self, const cal_match *match)
     if (cache == past) /* a Sub would hide from cal_sizes_infer() that the result is a length */
         mask = cal_edit_apply(self, "Slice",
                               CAL_NAMES(mask, cal_edit_length(self, "input_ids", 1),
-                                        cal_edit_ints(self, CAL_INTS(INT64_MAX)), cal_edit_ints(self, CAL_INTS(1))));
+                                        cal_edit_ints(self, CAL_INTS(INT64_MAX)),
+                                        cal_edit_ints(self, CAL_INTS(1))));
     const char *length = cal_edit_length(self, mask, 1);
     const char *shape =
         cal_edit_join(self, CAL_NAMES(cal_edit_length(self, "input_ids", 0),
@@ -104,6 +105,25 @@ static void add_lengths(cal_editor *self, cal_node *node)
         cal_node_set_input(self->model, node, 5 + i, cal_map_get(&self->made, keys[i]));
 }
 
+/* The operator's result has its heads joined already, as the model goes on to have them. */
+static void skip_joining(cal_editor *self, const cal_value *by_head, const cal_attention *it,
+                         const char *joined)
+{
+    const cal_op *swap = cal_value_sole_reader(by_head);
+    if (!swap || !cal_formula_match("Transpose{perm=0,2,1,3}(_)", swap, NULL, NULL))
+        return;
+    CAL_EACH (use, swap->outputs[0]->uses, swap->outputs[0]->use_count) {
+        const cal_value *result = use->op->outputs[0];
+        if (cal_node_is(use->op->node, "Reshape") &&
+            cal_edit_sizes(self, result)->shape.count == 3 &&
+            cal_equal(cal_edit_length_key(self, result, 0),
+                      cal_edit_length_key(self, it->queries, 0)) &&
+            cal_equal(cal_edit_length_key(self, result, 1),
+                      cal_edit_length_key(self, it->queries, 2)))
+            cal_edit_replace(self, result, joined);
+    }
+}
+
 static const char *rewrite(cal_editor *self, const cal_match *match)
 {
     cal_attention it;
@@ -128,7 +148,7 @@ static const char *rewrite(cal_editor *self, const cal_match *match)
     cal_attr_set_int(self->model, node, "local_window_size", window);
     cal_attr_set_float(self->model, node, "scale", it.scale);
     cal_attention_take_cache(self, &it, node);
-    /* The runtime cancels this Transpose against the model's own. */
+    skip_joining(self, match->root->outputs[0], &it, node->output[0]);
     const char *by_token = cal_edit_apply(
         self, "Reshape",
         CAL_NAMES(node->output[0], cal_edit_ints(self, CAL_INTS(0, 0, it.heads, it.width))));
