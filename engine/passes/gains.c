@@ -19,8 +19,8 @@ static const char *rewrite(cal_editor *self, const cal_match *match)
     const cal_value *vectors[] = {cal_match_value(match, "gain"), cal_match_value(match, "shift")};
     const cal_value *normalised = cal_match_value(match, "norm");
     const cal_op *norm = normalised->producer;
-    if (cal_value_data_uses(normalised) != 1 || normalised->is_output || norm->graph != self->graph ||
-        !cal_edit_may_change(self, norm))
+    if (cal_value_data_uses(normalised) != 1 || normalised->is_output ||
+        norm->graph != self->graph || !cal_edit_may_change(self, norm))
         return "the norm has other readers, or is to be left as it is";
     CAL_EACH (vector, vectors, CAL_COUNT(vectors))
         if (*vector &&

@@ -1,31 +1,16 @@
-/* JAX and Keras spell GELU in ways that the runtime does not fuse, so it goes over the values up to
- * nine times. Those spellings become the one operator. */
-#include "engine/passes/pass.h"
-
-enum { OPSET_GELU = 20 };
+/* GELU as one operator, for an NPU, which has a kernel for it and none for Erf. */
+#include "engine/passes/refusals.h"
 
 static const char *rewrite(cal_editor *self, const cal_match *match)
 {
-    const cal_value *x = cal_match_value(match, "x");
-    if (!cal_is_activation(x))
-        return "its input is not float32";
-    cal_node *node = cal_edit_become(self, match->root->node, "Gelu", CAL_NAMES(x->name));
-    if (cal_match_value(match, "cube"))
-        cal_attr_set_text(self->model, node, "approximate", "tanh");
-    self->opset = OPSET_GELU;
+    cal_edit_become(self, match->root->node, "Gelu", CAL_NAMES(cal_match_name(match, "x")));
+    self->opset = 20;
     return NULL;
 }
 
-static const char *refusal(const cal_pass_job *job)
-{
-    return job->recipe->target->onnxruntime_cpu ? cal_unless_simplifying(job)
-                                                : "the target has fusions of its own";
-}
-
 const cal_pass cal_pass_gelu = {
-    .refusal = refusal,
-    .formula = "Mul(x, Mul(gate, 0.5)) | Mul(Mul(x, 0.5), gate) | Mul(Mul(x, gate), 0.5);"
-               "gate = Add(Erf(Mul(x, 0.707107)) | Tanh(Mul(Add(x, cube), 0.797885)), 1);"
-               "cube = Mul(x, Mul(x, Mul(x, 0.044715))) | Mul(Mul(x, Mul(x, x)), 0.044715)",
+    .refusal = cal_unless_for_npu,
+    .formula = "Mul(Mul(x, gate), 0.5) | Mul(Mul(x, 0.5), gate) | Mul(x, Mul(gate, 0.5));"
+               "gate = Add(Erf(Div(x, 1.41421) | Mul(x, 0.707107)), 1)",
     .rewrite = rewrite,
 };

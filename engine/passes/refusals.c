@@ -2,6 +2,11 @@
 
 #include "engine/replay/decoder.h"
 
+const char *cal_unless_for_npu(const cal_pass_job *job)
+{
+    return job->recipe->target->npu ? NULL : "the target is no NPU";
+}
+
 const char *cal_unless_for_cpu(const cal_pass_job *job)
 {
     return job->recipe->target->onnxruntime_cpu ? cal_unless_simplifying(job)

@@ -6,6 +6,8 @@
 #define CAL_FLOAT_PASS_TABLE(ROW) \
     ROW(unfuse) \
     ROW(einsum) \
+    ROW(layer_norm) \
+    ROW(gelu) \
     ROW(hard_swish) \
     ROW(gelu) \
     ROW(scalars) \

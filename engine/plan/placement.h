@@ -12,7 +12,6 @@ typedef struct {
     const cal_value *end; /* the output of the last operator fused after it */
     size_t data_inputs;   /* how many of its first inputs come through quantizers */
     bool moves;           /* it has one scale before and after it */
-    bool fuses;           /* it is the heart of a spelled-out operator, which is written as one */
 } cal_op_place;
 
 typedef struct {

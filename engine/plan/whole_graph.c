@@ -1,7 +1,6 @@
 #include "engine/plan/whole_graph.h"
 
 #include "engine/graph/edit.h"
-#include "engine/plan/compound.h"
 #include "engine/stats/record.h"
 
 #include <math.h>
@@ -174,28 +173,6 @@ static void place_op(sweep *self, const cal_op *op, const npu_rule *rule)
     }
 }
 
-/* The rewrite makes one operator of it, so only its input and its output are quantized. */
-static void place_compound(sweep *self, const cal_op *heart, bool *settled)
-{
-    cal_compound compound = cal_compound_around(heart);
-    const cal_value *input =
-        compound.op_type ? compound.entry.op->inputs[compound.entry.slot] : NULL;
-    if (!input || !cal_is_activation(input) || !self->from_data[input->id])
-        return;
-    CAL_EACH (op, compound.ops, compound.op_count)
-        if (stays_float(self, *op) || self->placement->ops[(*op)->id].quantized)
-            return;
-    CAL_EACH (op, compound.ops, compound.op_count) {
-        settled[(*op)->id] = true;
-        self->placement->ops[(*op)->id].quantized = true;
-        self->placement->ops[(*op)->id].data_inputs = 0;
-        self->placement->ops[(*op)->id].reason = "it is part of one operator of the NPU's";
-    }
-    self->placement->ops[heart->id].fuses = true;
-    quantize_value(self, input);
-    quantize_value(self, compound.ops[compound.op_count - 1]->outputs[0]);
-}
-
 /* Whether it lies in the chain that a quantized operator before it ends. */
 static bool is_fused(const sweep *self, const cal_op *op, const bool *fused)
 {
@@ -220,9 +197,6 @@ void cal_whole_graph_place(const cal_network *network, const cal_layer_choice *c
     cal_trace_data(index, from_data);
     trace_masks(&self);
     const cal_graph *main_graph = network->model->proto->graph;
-    CAL_EACH (op, index->ops, index->op_count)
-        if (op->graph == main_graph)
-            place_compound(&self, op, settled);
     CAL_EACH (op, index->ops, index->op_count) {
         const cal_value *result = op->outputs[0];
         const npu_rule *rule = rule_for(op);

@@ -59,8 +59,7 @@ static void warn_of_norms(json_t *warnings, const cal_plan *plan)
 {
     CAL_EACH (op, plan->network->index->ops, plan->network->index->op_count) {
         const cal_op_place *place = &plan->placement->ops[op->id];
-        if (!place->quantized || !(cal_node_is(op->node, "LayerNormalization") ||
-                                   (place->fuses && cal_node_is(op->node, "Sqrt"))))
+        if (!place->quantized || !cal_node_is(op->node, "LayerNormalization"))
             continue;
         cal_warn(warnings, "depends_on_chip",
                  "older NPUs, such as the one that QNN assumes by default, compute less exactly "

@@ -1,6 +1,5 @@
 /* The last step for `elementwise: whole_graph`: what an NPU needs beyond quantized activations and
  * layers. */
-#include "engine/plan/compound.h"
 #include "engine/ranges/searches.h"
 #include "engine/rewrite/qdq.h"
 
@@ -110,26 +109,6 @@ static cal_status finish_operands(finisher *self, const cal_op *op, size_t count
     return CAL_OK;
 }
 
-/* Turns the last of its nodes into the whole operator. The others are left with no reader. */
-static cal_status fuse(finisher *self, const cal_op *heart)
-{
-    cal_rewriter *rewriter = self->rewriter;
-    cal_compound compound = cal_compound_around(&rewriter->plan->network->index->ops[heart->id]);
-    const cal_node *first = rewriter->index->ops[compound.entry.op->id].node;
-    cal_node *node = rewriter->index->ops[compound.ops[compound.op_count - 1]->id].node;
-    node->op_type = (char *)compound.op_type;
-    node->n_input = node->n_attribute = 0;
-    cal_node_set_input(rewriter->model, node, 0, first->input[compound.entry.slot]);
-    if (compound.gain) {
-        cal_node_set_input(rewriter->model, node, 1, compound.gain->name);
-        cal_attr_set_float(rewriter->model, node, "epsilon", compound.epsilon);
-    }
-    if (compound.shift)
-        cal_node_set_input(rewriter->model, node, 2, compound.shift->name);
-    rewriter->opset = CAL_MAX(rewriter->opset, compound.opset);
-    return finish_norm(self, node, compound.entry.op->inputs[compound.entry.slot]);
-}
-
 /* Rounds a tensor to a grid, and returns the result. */
 static const char *round_to(cal_rewriter *rewriter, const char *name, cal_dtype dtype,
                             cal_qparams params)
@@ -219,8 +198,6 @@ static cal_status finish(finisher *self, const cal_op *op)
     const cal_op_place *place = &plan->placement->ops[op->id];
     if (!place->quantized || op->graph != self->rewriter->model->proto->graph)
         return CAL_OK;
-    if (place->fuses)
-        return fuse(self, op);
     if (cal_node_is_any(op->node, CAL_NAMES("LayerNormalization", "InstanceNormalization")))
         return finish_norm(self, op->node, op->inputs[0]);
     if (cal_node_is(op->node, "Gather") && constant_at(self, op->node, 0).shape.rank == 2 &&

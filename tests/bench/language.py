@@ -12,19 +12,23 @@ import decoders
 import numpy as np
 import onnx
 import tables
+import turn
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from rows import Stopwatch
 from samples import read_sentences
 from tokenizers import Tokenizer
 
-# name: (hub name, the size that its last recipe is given, whether llama_cpp.py can convert it)
+# name: (hub name, the size that its last recipe is given, whether it is a Llama, which
+# llama_cpp.py and onnxruntime-genai's builder can convert)
 MODELS = {
     "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", 105_000_000, True),
     "distilgpt2": ("distilbert/distilgpt2", 64_000_000, False),
 }
 COLUMNS = ["Model", "Quantizer", "MB", "KL", "Perplexity", "Prefill", "Decode"]
 COLUMNS += ["Decode in 1.24.2", "Float passes"]
+
+TURN_RECIPES = [{}, {"target": "genai"}, {"target": "genai", "weights": "int4"}]
 
 
 def licences(*names: str) -> str:
@@ -88,14 +92,22 @@ class Contest:
         rest = [f"{speedup:.2f}x" for speedup in [*speedups, json.loads(oldest)[1]]]
         self.print_row(title, path, candidate.logits, [*rest, self.passes(watch)])
 
-    def calibd_row(self, recipe: str) -> None:
+    def run_calibd(self, recipe: str, path: Path) -> None:
         command = [os.environ["CALIBD_BINARY"], "quantize", self.export, self.text]
-        self.onnx_row(
-            f"calibd `{recipe}`",
-            lambda path: subprocess.run(
-                [*command, "--recipe", recipe, "-o", path], check=True, stdout=sys.stderr
-            ),
-        )
+        subprocess.run([*command, "--recipe", recipe, "-o", path], check=True, stdout=sys.stderr)
+
+    def calibd_row(self, recipe: str) -> None:
+        self.onnx_row(f"calibd `{recipe}`", lambda path: self.run_calibd(recipe, path))
+
+    def turn_rows(self, hub_name: str) -> list[list[str]]:
+        paths = {"onnxruntime-genai's builder, int4": self.folder / "builder"}
+        turn.build_rival(hub_name, self.folder / "builder")
+        for number, recipe in enumerate(TURN_RECIPES):
+            path = self.folder / (f"chat{number}" if recipe else "chat.onnx")
+            self.run_calibd(json.dumps(recipe), path)
+            paths[f"calibd `{json.dumps(recipe)}`"] = path
+        rows = turn.rows(paths, self.scored[::4], self.truths[::4])
+        return [[self.export.name, *row] for row in rows]
 
     def onnxruntime_int4(self, path: Path) -> None:
         quantizer = MatMulNBitsQuantizer(
@@ -132,10 +144,11 @@ def main() -> None:
     parser.add_argument("--llama-cpp", type=Path, help="the folder of llama.cpp's programs")
     parser.add_argument("--tuning", action="store_true", help="leave the held-out text alone")
     parser.add_argument("--recipe", action="append", help="in place of the usual three")
-    parser.add_argument("--only", choices=["calibd", "peers"], help="print just these rows")
+    parser.add_argument("--only", choices=["calibd", "peers", "turn"], help="print just these rows")
     args = parser.parse_args()
     print(f"{tables.machine()}\n")
     tables.print_heading(COLUMNS)
+    turns: list[list[str]] = []
     for name in args.models:
         hub_name, max_bytes, is_llama = MODELS[name]
         usual = [
@@ -146,12 +159,20 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             contest = Contest(args.folder / name, args.data, args.tuning, Path(folder))
             contest.print_row("float", contest.model, contest.original.logits, [""] * 4)
-            for recipe in [] if args.only == "peers" else args.recipe or map(json.dumps, usual):
-                contest.calibd_row(recipe)
-            if args.only != "calibd":
+            if args.only in (None, "calibd"):
+                for recipe in args.recipe or map(json.dumps, usual):
+                    contest.calibd_row(recipe)
+            if args.only in (None, "peers"):
                 contest.onnxruntime_rows()
-            if args.only != "calibd" and args.llama_cpp and is_llama:
+            if args.only in (None, "peers") and args.llama_cpp and is_llama:
                 contest.llama_cpp_rows(args.llama_cpp.resolve(), hub_name)
+            if args.only in (None, "turn") and is_llama:
+                turns += contest.turn_rows(hub_name)
+    if turns:
+        print(f"\nA turn reads {turn.READ_TOKENS} tokens and writes {turn.WRITTEN_TOKENS}.\n")
+        tables.print_heading(turn.COLUMNS)
+    for row in turns:
+        tables.print_cells(row)
 
 
 if __name__ == "__main__":
