@@ -56,7 +56,7 @@ static cal_status describe_decoder(const cal_model *model, const json_t *passes,
     }
     if (!json_object_get(inputs, "input_ids") || !json_object_get(inputs, "attention_mask"))
         return refuse("it lacks the input input_ids or attention_mask", err);
-    if (!blocks || json_object_size(inputs) - 2 + 2 * blocks != count) {
+    if (!blocks || !cache || json_object_size(inputs) - 2 + 2 * blocks != count) {
         const char *why = reason_of(passes, "shared_cache");
         CAL_AUTO char *text = cal_format("the attention of its block %zu cannot share a buffer%s%s",
                                          blocks, why ? ": " : "", why ? why : "");
