@@ -90,6 +90,23 @@ static bool write_product(const char *path, const cal_digest *key, const struct 
     return whole;
 }
 
+bool cal_kept_read(const cal_context *context, const char *name, const json_t *settings,
+                   const struct iovec *pieces, size_t count)
+{
+    CAL_SCOPED(cal_product) product = {0};
+    size_t size_bytes = 0, at = 0;
+    CAL_EACH (piece, pieces, count)
+        size_bytes += piece->iov_len;
+    if (!cal_kept_get(context, name, settings, &product) || product.size_bytes != size_bytes)
+        return false;
+    CAL_EACH (piece, pieces, count) {
+        if (piece->iov_len)
+            memcpy(piece->iov_base, (const char *)product.bytes + at, piece->iov_len);
+        at += piece->iov_len;
+    }
+    return true;
+}
+
 void cal_kept_put(const cal_context *context, const char *name, const json_t *settings,
                   const struct iovec *pieces, size_t count)
 {

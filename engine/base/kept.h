@@ -35,6 +35,10 @@ bool cal_kept_get(const cal_context *context, const char *name, const json_t *se
                   cal_product *out);
 void cal_product_clear(cal_product *product);
 
+/* Fills the pieces from a product that has just their size. */
+bool cal_kept_read(const cal_context *context, const char *name, const json_t *settings,
+                   const struct iovec *pieces, size_t count);
+
 /* Offers the pieces, joined, as a product. Without room for it, nothing happens. */
 void cal_kept_put(const cal_context *context, const char *name, const json_t *settings,
                   const struct iovec *pieces, size_t count);

@@ -3,7 +3,6 @@
 #include "engine/builder/choices.h"
 #include "engine/builder/names.h"
 #include "engine/builder/observe.h"
-#include "engine/builder/sequential.h"
 #include "engine/plan/target_rules.h"
 #include "engine/refine/bias.h"
 #include "engine/runtime/provider.h"
@@ -68,7 +67,8 @@ cal_status cal_build_placement(cal_builder *builder, const cal_recipe *recipe, c
 static cal_recipe widest(const cal_recipe *recipe)
 {
     cal_recipe all = *recipe;
-    all.layers = all.keep_float = NULL;
+    all.layers = NULL;
+    all.rotate = CAL_NO;
     if (all.calibrated)
         all.form = CAL_FORM_STATIC;
     return all;
@@ -89,10 +89,10 @@ cal_status cal_builder_rescaling(cal_builder *builder, const cal_recipe *recipe,
         cal_stats_lookup stored = {.stored = builder->inputs->stats, .plain = &(cal_stats_list){0}};
         CAL_OWNED(cal_plan) plan = cal_plan_create(&all, builder->inputs->network, &stored);
         CAL_TRY(cal_choices_place(builder->inputs, &(cal_map){0}, plan, err));
-        CAL_TRY(cal_replay_moments(
+        CAL_TRY(cal_replay_study(
             &builder->replay, recipe->smooth_quant == CAL_YES ? "smooth_quant" : "equalize", err));
-        CAL_TRY(cal_rescaling_choose(builder->inputs->context, plan, builder->replay.moments, kept,
-                                     err));
+        CAL_TRY(
+            cal_rescaling_choose(builder->inputs->context, plan, builder->replay.study, kept, err));
     }
     *out = *kept;
     return CAL_OK;
@@ -101,13 +101,14 @@ cal_status cal_builder_rescaling(cal_builder *builder, const cal_recipe *recipe,
 static bool wants_mul(const cal_plan *plan, const cal_layer *layer)
 {
     const cal_layer_choice *choice = cal_plan_choice(plan, layer);
-    bool gains = choice->calibrated || choice->form == CAL_FORM_DYNAMIC ||
+    bool gains = choice->calibrated || choice->rounds_input ||
                  (!plan->recipe.calibrated && choice->form != CAL_FORM_FLOAT);
     return cal_choice_or(choice->smooth, gains) == CAL_YES;
 }
 
 /* The float model with every site that folds, and each Mul that one of the plan's layers wants.
- * With no plan it has them all. The caller owns a share of it. */
+ * A rotation has factors of its own, so a site with a rotated layer is left out. With no plan the
+ * model has them all. The caller owns a share of it. */
 static cal_status rescale(cal_builder *builder, const cal_rescaling *rescaling,
                           const cal_plan *plan, cal_float_model **out, cal_error *err)
 {
@@ -116,8 +117,12 @@ static cal_status rescale(cal_builder *builder, const cal_rescaling *rescaling,
     bool any = false;
     for (size_t i = 0; i < count; i++) {
         const cal_site *site = rescaling->items[i].site;
-        CAL_EACH (sink, site->sinks, site->sink_count)
+        bool rotated = false;
+        CAL_EACH (sink, site->sinks, site->sink_count) {
             applied[i] |= !plan || site->folds || wants_mul(plan, *sink);
+            rotated |= plan && cal_plan_choice(plan, *sink)->rotation;
+        }
+        applied[i] &= !rotated;
         any |= applied[i];
     }
     const cal_float_model *latest = builder->latest;
@@ -160,22 +165,22 @@ static cal_status complete_statistics(cal_builder *builder, const cal_trial *tri
     return cal_observe_give_up(builder, plan, err);
 }
 
-static cal_status build_scales(cal_builder *builder, const cal_recipe *recipe, cal_trial *trial,
-                               cal_error *err)
+cal_status cal_build_scales(cal_builder *builder, const cal_recipe *recipe, cal_trial *out,
+                            cal_error *err)
 {
     const cal_rescaling *rescaling = NULL;
     if (rescaling_kind(recipe))
         CAL_TRY(cal_builder_rescaling(builder, recipe, &rescaling, err));
-    CAL_TRY(cal_build_placement(builder, recipe, &trial->plan, err));
-    CAL_TRY(rescale(builder, rescaling, trial->plan, &trial->float_model, err));
-    if (trial->float_model->rescaled) {
-        cal_plan_free(CAL_TAKE(trial->plan));
-        CAL_TRY(place(builder, trial->float_model, recipe, &trial->plan, err));
+    CAL_TRY(cal_build_placement(builder, recipe, &out->plan, err));
+    CAL_TRY(rescale(builder, rescaling, out->plan, &out->float_model, err));
+    if (out->float_model->rescaled) {
+        cal_plan_free(CAL_TAKE(out->plan));
+        CAL_TRY(place(builder, out->float_model, recipe, &out->plan, err));
     }
-    CAL_TRY(cal_names_check(trial->plan, builder->inputs->prepared->folded, err));
-    CAL_TRY(complete_statistics(builder, trial, err));
-    cal_scales_request request = cal_scales_request_of(trial->plan);
-    return cal_scales_solve(&request, &trial->plan->scales, err);
+    CAL_TRY(cal_names_check(out->plan, builder->inputs->prepared->folded, err));
+    CAL_TRY(complete_statistics(builder, out, err));
+    cal_scales_request request = cal_scales_request_of(out->plan);
+    return cal_scales_solve(&request, &out->plan->scales, err);
 }
 
 static cal_status correct_biases(cal_builder *builder, cal_plan *plan, cal_error *err)
@@ -191,23 +196,34 @@ static cal_status correct_biases(cal_builder *builder, cal_plan *plan, cal_error
     return cal_bias_correct_fully(plan, &replay, err);
 }
 
+/* The field of the recipe for which the layers' inputs have to be studied, or NULL. */
+static const char *reason_to_study(const cal_builder *builder, const cal_plan *plan)
+{
+    const cal_recipe *recipe = &plan->recipe;
+    CAL_EACH (choice, plan->choices, plan->network->index->op_count)
+        if (choice->rotation)
+            return "rotate";
+    if (recipe->rounding == CAL_ROUNDING_COMPENSATED || recipe->rounding == CAL_ROUNDING_LEARNED)
+        return "rounding";
+    return recipe->bias_correction == CAL_BIAS_FAST && !builder->inputs->stats ? "bias_correction"
+                                                                               : NULL;
+}
+
 cal_status cal_build(cal_builder *builder, const cal_recipe *recipe, bool rounded, cal_trial *out,
                      cal_error *err)
 {
     CAL_SCOPED(cal_trial) trial = {0};
-    CAL_TRY(build_scales(builder, recipe, &trial, err));
+    CAL_TRY(cal_build_scales(builder, recipe, &trial, err));
     cal_weighing weighing = {builder->inputs->context, builder->weights, trial.float_model,
                              .rounded = rounded};
-    bool compensates = recipe->rounding > CAL_ROUNDING_NEAREST;
-    bool lacks_means = recipe->bias_correction == CAL_BIAS_FAST && !builder->inputs->stats;
-    if (rounded && cal_sequential_is_wanted(recipe)) {
-        CAL_TRY(cal_replay_load(&builder->replay, recipe->rotate == CAL_YES ? "rotate" : "rounding",
-                                err));
+    const char *purpose = rounded ? reason_to_study(builder, trial.plan) : NULL;
+    if (purpose) {
+        CAL_TRY(cal_replay_study(&builder->replay, purpose, err));
+        weighing.study = builder->replay.study;
+    }
+    if (rounded && recipe->rounding == CAL_ROUNDING_SEQUENTIAL) {
+        CAL_TRY(cal_replay_load(&builder->replay, "rounding", err));
         weighing.samples = &builder->replay.training;
-    } else if (rounded && (compensates || lacks_means)) {
-        CAL_TRY(cal_replay_moments(&builder->replay, compensates ? "rounding" : "bias_correction",
-                                   err));
-        weighing.moments = builder->replay.moments;
     }
     CAL_TRY(cal_weigh(&weighing, trial.plan, err));
     if (rounded) {

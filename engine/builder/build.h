@@ -36,7 +36,10 @@ void cal_trial_clear(cal_trial *trial);
 /* The forms and the placement alone, with nothing rescaled. It runs nothing. */
 cal_status cal_build_placement(cal_builder *builder, const cal_recipe *recipe, cal_plan **out,
                                cal_error *err);
-/* The scales of activations and weights too. With `rounded`, all that the rewrite needs. */
+/* The float model and the activations' scales too. Clear *out on failure too. */
+cal_status cal_build_scales(cal_builder *builder, const cal_recipe *recipe, cal_trial *out,
+                            cal_error *err);
+/* The scales of the weights too. With `rounded`, all that the rewrite needs. */
 cal_status cal_build(cal_builder *builder, const cal_recipe *recipe, bool rounded, cal_trial *out,
                      cal_error *err);
 

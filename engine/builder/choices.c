@@ -8,57 +8,103 @@
 #include <stdlib.h>
 
 enum {
-    DEFAULT_GROUP_SIZE = 32,
     /* Under this many weights, finding a scale at run time costs more than integers save. */
     LEAST_DYNAMIC_WEIGHTS = 16384,
 };
 
-/* A layer takes the recipe's form if it can, and else the first of these that it can. */
-static const cal_form weights_only_forms[] = {CAL_FORM_BLOCKED, CAL_FORM_TABLE, CAL_FORM_STORED,
-                                              CAL_FORM_STATIC};
-static const cal_form other_forms[] = {CAL_FORM_TABLE, CAL_FORM_STORED};
+static bool can_undo_rotation(const cal_network *network, const cal_layer *layer)
+{
+    return layer->kind == &cal_kind_dense && layer->plain &&
+           cal_network_qdq_layer(network, layer->op);
+}
 
-cal_settings cal_choices_weights(const cal_recipe *recipe, const cal_layer *layer, cal_form form,
-                                 cal_settings given)
+bool cal_choices_can_rotate(const cal_recipe *recipe, const cal_network *network,
+                            const cal_layer *layer)
+{
+    bool any = false;
+    for (const cal_layer *tied = layer->first_tied ? layer->first_tied : layer; tied;
+         tied = tied->next_tied) {
+        any |= can_undo_rotation(network, tied);
+        if (!(can_undo_rotation(network, tied) || tied->kind == &cal_kind_table) ||
+            !cal_layer_same_rows(tied, layer))
+            return false;
+    }
+    return any && layer->weight && !json_object_get(recipe->ranges, layer->weight->name);
+}
+
+cal_settings cal_choices_weights(cal_form form, const cal_form_offer *given)
 {
     const cal_form_spec *spec = cal_form_spec_of(form);
-    if (!given.type)
-        given.type = cal_qtype_of(spec->default_type);
-    given.precision = CAL_PRECISION_STATIC;
-    bool has_input_scale =
-        form == CAL_FORM_DYNAMIC || (form == CAL_FORM_STATIC && recipe->calibrated);
-    bool shaped = given.group_size || given.per_channel != CAL_OPEN || !layer->weight ||
+    const cal_recipe *recipe = given->recipe;
+    const cal_layer *layer = given->layer;
+    cal_settings weights = *given->weights;
+    if (!weights.type)
+        weights.type = cal_qtype_of(spec->default_type);
+    weights.precision = CAL_PRECISION_STATIC;
+    bool has_input_scale = spec->scales_input && (form != CAL_FORM_STATIC || recipe->calibrated);
+    bool shaped = weights.group_size || weights.per_channel != CAL_OPEN || !layer->weight ||
                   json_object_get(recipe->ranges, layer->weight->name);
-    if (shaped || has_input_scale || (given.type->bits >= 8 && !spec->needs_groups))
-        return given;
-    given.group_size = DEFAULT_GROUP_SIZE;
-    if (recipe->rotate == CAL_YES && given.type->bits < 8) {
-        /* A language model's tied table makes errors twice, and loses more than any other layer. */
-        given.group_size /= layer->first_tied && layer->first_tied->kind == &cal_kind_table ? 2 : 1;
-        given.symmetric = cal_choice_or(given.symmetric, false);
+    if (shaped || has_input_scale || (weights.type->bits >= 8 && !spec->needs_groups))
+        return weights;
+    weights.group_size = CAL_DEFAULT_GROUP_SIZE;
+    if (given->rotation && weights.type->bits < 8) {
+        /* A table that the last layer shares makes errors twice, and loses more than any other. */
+        if (layer->first_tied && layer->first_tied->kind == &cal_kind_table)
+            weights.group_size /= 2;
+        weights.symmetric = cal_choice_or(weights.symmetric, false);
     }
-    return given;
+    return weights;
 }
 
 const char *cal_choices_refusal(cal_form form, const cal_form_offer *offer)
 {
     if (!cal_target_has_form(offer->recipe->target, form))
         return "the target has no form for it";
+    if (offer->rotation && offer->layer->kind == &cal_kind_table && form != CAL_FORM_TABLE)
+        return "only the form table turns a rotated table's rows back";
     return cal_form_spec_of(form)->refusal(offer);
+}
+
+cal_form cal_choices_unscaled_form(bool generates, const cal_layer *layer)
+{
+    return generates || layer->kind != &cal_kind_dense ? CAL_FORM_DYNAMIC : CAL_FORM_ROWWISE;
+}
+
+/* Where `layers` is silent, a table follows the layer that shares it, and any other layer without a
+ * stored scale follows the recipe's `rotate`. */
+static size_t rotation_in(const cal_plan *plan, const cal_layer *layer, cal_form form)
+{
+    const cal_layer_choice *choice = cal_plan_choice(plan, layer);
+    if (form == CAL_FORM_FLOAT || !cal_choices_can_rotate(&plan->recipe, plan->network, layer))
+        return 0;
+    if (choice->rotate != CAL_OPEN)
+        return choice->given_rotation;
+    if (layer->kind != &cal_kind_table)
+        return plan->recipe.rotate == CAL_YES && form != CAL_FORM_STATIC ? CAL_MOST_ROTATION_SIDE
+                                                                         : 0;
+    for (const cal_layer *tied = layer->first_tied; tied; tied = tied->next_tied)
+        if (form == CAL_FORM_TABLE && tied->plain)
+            return cal_plan_choice(plan, tied)->rotation;
+    return 0;
 }
 
 /* Gives the layer the form, or returns why not. */
 static const char *try_form(cal_plan *plan, const cal_layer *layer, cal_form form)
 {
     cal_layer_choice *choice = &plan->choices[layer->op->id];
-    cal_settings weights = cal_choices_weights(&plan->recipe, layer, form, choice->given_weights);
-    const char *refusal =
-        cal_choices_refusal(form, &(cal_form_offer){&plan->recipe, plan->network, layer, &weights});
+    cal_settings weights = choice->given_weights;
+    cal_form_offer offer = {&plan->recipe, plan->network, layer, &weights,
+                            rotation_in(plan, layer, form)};
+    weights = cal_choices_weights(form, &offer);
+    const char *refusal = cal_choices_refusal(form, &offer);
     if (refusal)
         return refusal;
     choice->form = form;
     choice->weights = weights;
-    choice->calibrated = form == CAL_FORM_STATIC && plan->recipe.calibrated &&
+    choice->rotation = offer.rotation;
+    choice->rounds_input =
+        cal_form_spec_of(form)->scales_input && (form != CAL_FORM_STATIC || offer.rotation);
+    choice->calibrated = form == CAL_FORM_STATIC && !offer.rotation && plan->recipe.calibrated &&
                          choice->activations.precision != CAL_PRECISION_FLOAT;
     return NULL;
 }
@@ -69,16 +115,19 @@ static void keep_in_float(cal_plan *plan, const cal_layer *layer, const char *re
     plan->choices[layer->op->id].reason = reason;
 }
 
-static void take_first(cal_plan *plan, const cal_layer *layer, const cal_form *forms, size_t count)
+/* Tries the form, and then each that stands in for the one before. */
+static void take_first(cal_plan *plan, const cal_layer *layer, cal_form form)
 {
     const char *refusal = NULL;
     bool typed = plan->choices[layer->op->id].given_weights.type;
-    CAL_EACH (form, forms, count) {
-        if (!typed && cal_form_spec_of(*form)->default_type != CAL_I8)
+    for (unsigned tried = 0; !(tried & 1U << form); form = cal_form_spec_of(form)->stand_in) {
+        tried |= 1U << form;
+        if (!typed && form != plan->recipe.form && cal_form_spec_of(form)->default_type != CAL_I8)
             continue; /* fewer bits have to be asked for */
-        refusal = try_form(plan, layer, *form);
-        if (!refusal)
+        const char *own = try_form(plan, layer, form);
+        if (!own)
             return;
+        refusal = form == CAL_FORM_STATIC && refusal ? refusal : own;
     }
     keep_in_float(plan, layer, refusal);
 }
@@ -92,9 +141,9 @@ static void follow_recipe(cal_plan *plan, const cal_layer *layer)
         keep_in_float(plan, layer,
                       "its constant may not be a weight, so only a search on samples rounds it");
     else if (weights_only)
-        take_first(plan, layer, weights_only_forms, CAL_COUNT(weights_only_forms));
-    else if (try_form(plan, layer, recipe->form == CAL_FORM_AUTO ? CAL_FORM_STATIC : recipe->form))
-        take_first(plan, layer, other_forms, CAL_COUNT(other_forms));
+        take_first(plan, layer, CAL_FORM_BLOCKED);
+    else
+        take_first(plan, layer, recipe->form == CAL_FORM_AUTO ? CAL_FORM_STATIC : recipe->form);
 }
 
 /* Ranges are given for any type, with no regard to what a runtime could do with it. */
@@ -107,7 +156,8 @@ static void choose_for_ranges(cal_plan *plan, const cal_layer *layer)
         return;
     }
     choice->weights.group_size = choice->given_weights.group_size;
-    if (plan->recipe.form == CAL_FORM_DYNAMIC)
+    choice->rounds_input = plan->recipe.form == CAL_FORM_DYNAMIC;
+    if (choice->rounds_input)
         choice->form = CAL_FORM_DYNAMIC;
 }
 
@@ -138,35 +188,16 @@ static cal_status choose_form(const cal_inputs *inputs, cal_plan *plan, const ca
 }
 
 /* The node, or the one that took it in. NULL if it went without an heir. */
-static cal_status find_node(const cal_inputs *inputs, const cal_plan *plan, const char *field,
-                            const char *name, const cal_op **out, cal_error *err)
+static cal_status find_node(const cal_inputs *inputs, const cal_plan *plan, const char *name,
+                            const cal_op **out, cal_error *err)
 {
     *out = cal_network_find_op(plan->network, name);
     if (!*out)
-        CAL_TRY(cal_scope_find_node(inputs->prepared_network, inputs->prepared->folded, field, name,
-                                    out, err));
+        CAL_TRY(cal_scope_find_node(inputs->prepared_network, inputs->prepared->folded, "layers",
+                                    name, out, err));
     if (*out)
         *out =
             cal_network_find_op(plan->network, cal_passes_heir(inputs->passes, (*out)->node->name));
-    return CAL_OK;
-}
-
-static cal_status read_keep_float(const cal_inputs *inputs, cal_plan *plan, cal_error *err)
-{
-    static const char reason[] = "it is in keep_float";
-    for (size_t i = 0; i < json_array_size(plan->recipe.keep_float); i++) {
-        const cal_op *op = NULL;
-        CAL_TRY(find_node(inputs, plan, "keep_float",
-                          json_string_value(json_array_get(plan->recipe.keep_float, i)), &op, err));
-        if (!op)
-            continue;
-        cal_layer_choice *choice = &plan->choices[op->id];
-        choice->form = CAL_FORM_FLOAT;
-        choice->reason = reason;
-        choice->named = true;
-        if (!plan->network->layer_of[op->id])
-            choice->excluded = reason;
-    }
     return CAL_OK;
 }
 
@@ -178,7 +209,7 @@ static cal_status read_layers(const cal_inputs *inputs, cal_plan *plan, cal_erro
     json_object_foreach (plan->recipe.layers, name, unused) {
         cal_layer_entry entry = cal_layer_entry_read(&layers, name, plan->recipe.target);
         const cal_op *op = NULL;
-        CAL_TRY(find_node(inputs, plan, "layers", name, &op, err));
+        CAL_TRY(find_node(inputs, plan, name, &op, err));
         if (!op)
             continue;
         if (!plan->network->layer_of[op->id] && entry.form != CAL_FORM_FLOAT)
@@ -186,7 +217,16 @@ static cal_status read_layers(const cal_inputs *inputs, cal_plan *plan, cal_erro
                 err, CAL_INVALID, "form_not_possible",
                 "layers names '%s', a %s, which has no weight; its form can only be float", name,
                 op->node->op_type);
+        const cal_layer *layer = plan->network->layer_of[op->id];
+        if (entry.rotation &&
+            !(layer && cal_choices_can_rotate(&plan->recipe, plan->network, layer)))
+            return cal_fail(err, CAL_INVALID, "form_not_possible",
+                            "layers rotates '%s', but only a Gemm or MatMul with a weight on the "
+                            "right can be rotated, and a table that shares that weight",
+                            name);
         cal_layer_choice *choice = &plan->choices[op->id];
+        choice->rotate = entry.rotate;
+        choice->given_rotation = entry.rotation;
         choice->given_weights = entry.weights;
         choice->activations = entry.activations;
         choice->smooth = entry.smooth;
@@ -245,8 +285,9 @@ static void follow_placement(const cal_inputs *inputs, cal_plan *plan, const cal
     if (!layer->weight || inputs->ranges_only)
         keep_in_float(plan, layer, place->reason);
     else if (layer->rows * layer->columns < LEAST_DYNAMIC_WEIGHTS ||
-             !plan->recipe.target->onnxruntime_cpu || try_form(plan, layer, CAL_FORM_DYNAMIC))
-        take_first(plan, layer, weights_only_forms, CAL_COUNT(weights_only_forms));
+             !plan->recipe.target->onnxruntime_cpu ||
+             try_form(plan, layer, cal_choices_unscaled_form(inputs->generates, layer)))
+        take_first(plan, layer, CAL_FORM_BLOCKED);
     choice->calibrated = false;
 }
 
@@ -257,11 +298,12 @@ cal_status cal_choices_place(const cal_inputs *inputs, const cal_map *unobserved
     CAL_EACH (op, network->index->ops, network->index->op_count)
         plan->choices[op->id] =
             (cal_layer_choice){.excluded = exclusion(inputs, &plan->recipe, op)};
-    CAL_TRY(read_keep_float(inputs, plan, err));
     CAL_TRY(read_layers(inputs, plan, err));
-    CAL_EACH (layer, network->layers, network->layer_count)
-        if (network->layer_of[layer->op->id] == layer)
-            CAL_TRY(choose_form(inputs, plan, layer, err));
+    for (int tables = 0; tables < 2; tables++) /* they come last, to follow a rotation */
+        CAL_EACH (layer, network->layers, network->layer_count)
+            if (network->layer_of[layer->op->id] == layer &&
+                (layer->kind == &cal_kind_table) == tables)
+                CAL_TRY(choose_form(inputs, plan, layer, err));
 
     CAL_AUTO bool *unseen = find_unseen(inputs, unobserved, plan);
     cal_placement_free(CAL_TAKE(plan->placement));

@@ -1,14 +1,16 @@
 #include "engine/builder/inputs.h"
 
 #include "engine/base/json.h"
-#include "engine/builder/language.h"
+#include "engine/base/text.h"
 #include "engine/graph/dimensions.h"
 #include "engine/passes/passes.h"
 #include "engine/plan/scope.h"
 #include "engine/plan/whole_graph.h"
+#include "engine/replay/decoder.h"
 #include "engine/runtime/session.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static cal_status load_statistics(cal_inputs *inputs, const json_t *calibration, cal_error *err)
 {
@@ -67,9 +69,50 @@ static cal_status run_float_passes(cal_inputs *inputs, bool is_language, cal_err
     cal_pass_job job = {&inputs->asked, &inputs->scopes, .is_language = is_language,
                         .context = inputs->context, .stats = inputs->stats};
     CAL_TRY(cal_passes_run(CAL_FLOAT_PASSES, &job, model, inputs->passes, err));
+    bool skipped = false;
+    const char *name = NULL;
+    for (size_t nth = 0; (name = cal_passes_fired(inputs->passes, nth)); nth++)
+        skipped |= cal_equal(name, "skip_padding");
+    inputs->asked.skip_padding = cal_choice_or(inputs->asked.skip_padding, skipped);
     if (cal_passes_fired(inputs->passes, 0)) {
         inputs->simplified = CAL_TAKE(model);
         inputs->network = cal_network_create(inputs->simplified);
+    }
+    return CAL_OK;
+}
+
+/* Rotation takes the place of smoothing, so a recipe that asks for that gets none unasked. */
+bool cal_inputs_may_rotate(const cal_inputs *inputs)
+{
+    const cal_recipe *asked = &inputs->asked;
+    bool suits = asked->target->chooses_forms && asked->form != CAL_FORM_STATIC &&
+                 asked->smooth_quant != CAL_YES && asked->equalize != CAL_YES;
+    return inputs->has_samples && cal_choice_or(asked->rotate, suits) == CAL_YES;
+}
+
+static bool reads_encoder(const cal_model *model)
+{
+    size_t count = 0;
+    CAL_AUTO cal_port *ports = cal_model_inputs(model, &count);
+    CAL_EACH (port, ports, count)
+        if (strstr(port->name, "encoder") || strstr(port->name, "decoder_input"))
+            return true;
+    return false;
+}
+
+/* Each name in `keep_float` stands for an entry of `layers`, unless that gives the node a form. */
+static cal_status lower_keep_float(cal_inputs *inputs, cal_error *err)
+{
+    cal_recipe *recipe = &inputs->asked;
+    if (!json_array_size(recipe->keep_float))
+        return CAL_OK;
+    recipe->layers = inputs->layers = recipe->layers ? json_copy(recipe->layers) : json_object();
+    for (size_t i = 0; i < json_array_size(recipe->keep_float); i++) {
+        const char *name = json_string_value(json_array_get(recipe->keep_float, i));
+        CAL_TRY(cal_scope_find_node(inputs->prepared_network, inputs->prepared->folded,
+                                    "keep_float", name, &(const cal_op *){NULL}, err));
+        if (!json_object_get(json_object_get(recipe->layers, name), "form"))
+            json_object_set_new(recipe->layers, name, json_pack("{s:s}", "form", "float"));
     }
     return CAL_OK;
 }
@@ -84,14 +127,22 @@ static cal_status load_model(cal_inputs *inputs, const char *path, cal_findings 
         CAL_TRY(check_input_shapes(inputs, err));
     inputs->network = inputs->prepared_network = cal_network_create(prepared->model);
     CAL_TRY(cal_scope_exclude(inputs->network, prepared->folded, recipe, &inputs->scopes, err));
-    bool is_language = cal_is_language_model(prepared->model);
+    CAL_TRY(lower_keep_float(inputs, err));
+    inputs->generates = cal_model_is_decoder(prepared->model);
+    bool is_language = inputs->generates && !reads_encoder(prepared->model);
     bool open = cal_recipe_leaves_forms(recipe) || (is_language && recipe->form != CAL_FORM_STATIC);
     recipe->simplify =
         cal_choice_or(recipe->simplify, open && !recipe->only_scope && inputs->has_samples);
+    /* No samples stand for all that a language model will read, so it is rotated whatever they
+     * show. */
+    if (recipe->rotate == CAL_OPEN && is_language && !inputs->ranges_only &&
+        cal_inputs_may_rotate(inputs)) {
+        recipe->rotate = CAL_YES;
+        cal_findings_decide(findings, "rotate", json_true(), "the model is a language model");
+    }
     if (!inputs->ranges_only)
         CAL_TRY(run_float_passes(inputs, is_language, err));
     resolve(inputs, findings);
-    cal_language_resolve(inputs, findings);
     return CAL_OK;
 }
 
@@ -127,5 +178,6 @@ void cal_inputs_free(cal_inputs *inputs)
     cal_stats_free(inputs->stats);
     json_decref(inputs->fits);
     json_decref(inputs->passes);
+    json_decref(inputs->layers);
     free(inputs);
 }

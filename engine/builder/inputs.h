@@ -17,6 +17,8 @@ typedef struct cal_inputs {
     json_t *fits;     /* the ones in use */
     bool has_samples; /* to replay */
     json_t *passes;   /* the record of the float passes (engine/passes/passes.h) */
+    json_t *layers;   /* the recipe's, if `keep_float` has added to them */
+    bool generates;   /* the model generates text */
 
     /* All NULL for a calibration without a model. */
     cal_prepared *prepared;
@@ -31,3 +33,6 @@ cal_status cal_inputs_load(cal_context *context, const json_t *request, bool exp
                            cal_findings *findings, cal_inputs **out, cal_error *err);
 void cal_inputs_free(cal_inputs *inputs);
 CAL_OWNED_TYPE(cal_inputs)
+
+/* Whether the search may rotate layers that the recipe does not name. */
+bool cal_inputs_may_rotate(const cal_inputs *inputs);

@@ -1,9 +1,8 @@
 #include "engine/builder/replay.h"
 
 #include "engine/base/json.h"
+#include "engine/base/sort.h"
 #include "engine/base/text.h"
-#include "engine/builder/float_model.h"
-#include "engine/builder/sequential.h"
 #include "engine/builder/survey.h"
 #include "engine/replay/large.h"
 
@@ -12,7 +11,7 @@
 /* Samples are counted out by the model's multiply-adds, or as a share of those that were fitted,
  * never by the clock, so that the same task gives the same bytes. */
 static const double replayed_macs = 80e9, replayed_share = 0.36;
-enum { LEAST_SAMPLES = 32, MOST_BY_SHARE = 128, MOST_SAMPLES = 512 };
+enum { LEAST_SAMPLES = 32, MOST_BY_SHARE = 128, MOST_SAMPLES = 512, UNSEEN_BATCHES = 4 };
 static const size_t most_bytes = 512U << 20, most_accuracy_bytes = 3ULL << 30;
 
 /* Unless the recipe gives options, a data set that it names is read as it was fitted. One that was
@@ -43,6 +42,62 @@ static cal_status load(const cal_inputs *inputs, cal_samples_request request, ca
     CAL_EACH (batch, out->batches, out->count)
         cal_large_adapt(inputs->context, batch);
     return CAL_OK;
+}
+
+/* The values of a sample that are not zero, which leaves out its padding. */
+static double length_of(const cal_batch *batch)
+{
+    double length = 0;
+    CAL_EACH (input, batch->inputs.items, batch->inputs.count)
+        for (size_t i = 0, count = cal_shape_count(&input->shape); i < count; i++)
+            length += input->dtype == CAL_F32 || cal_tensor_at(input, i) != 0;
+    return length / (double)batch->samples;
+}
+
+static double loudness_of(const cal_batch *batch)
+{
+    float peak = 0;
+    CAL_EACH (input, batch->inputs.items, batch->inputs.count) {
+        size_t count = input->dtype == CAL_F32 ? cal_shape_count(&input->shape) : 0;
+        CAL_EACH (value, (const float *)input->data, count)
+            peak = CAL_MAX(peak, fabsf(*value));
+    }
+    return peak;
+}
+
+/* Swaps the batch that has most of something into a place, if it has clearly more than the median
+ * one. A stray with many times as much would be all that the judge sees, and is passed over. */
+static void put_most_at(cal_samples *samples, double (*amount_of)(const cal_batch *), size_t place,
+                        size_t taken)
+{
+    CAL_AUTO double *amounts = cal_alloc(2 * samples->count, sizeof *amounts);
+    double *sorted = amounts + samples->count;
+    for (size_t i = 0; i < samples->count; i++)
+        amounts[i] = sorted[i] = amount_of(&samples->batches[i]);
+    double median = cal_median(sorted, samples->count);
+    size_t most = place;
+    for (size_t i = 0; i < samples->count; i++)
+        if (i != taken && amounts[i] > fmax(amounts[most], 1.25 * median) &&
+            amounts[i] < 4 * median)
+            most = i;
+    cal_batch displaced = samples->batches[place];
+    samples->batches[place] = samples->batches[most];
+    samples->batches[most] = displaced;
+}
+
+/* What is fitted to samples is judged on others, which end with the longest and the loudest. */
+static void split(cal_replay *replay)
+{
+    cal_samples *samples = &replay->samples;
+    size_t batches = samples->count, eighths = cal_survey_is_large(replay->inputs) ? 1 : 2;
+    size_t judged = batches < 4 ? batches : (batches + 7) / 8 * eighths;
+    if (judged >= UNSEEN_BATCHES && !samples->batches->sequence &&
+        !replay->inputs->context->large_samples) {
+        put_most_at(samples, length_of, judged - 1, SIZE_MAX);
+        put_most_at(samples, loudness_of, judged - 2, judged - 1);
+    }
+    replay->judged = cal_samples_slice(samples, 0, judged);
+    replay->training = cal_samples_slice(samples, judged < batches ? judged : 0, batches);
 }
 
 cal_status cal_replay_load(cal_replay *replay, const char *purpose, cal_error *err)
@@ -78,26 +133,31 @@ cal_status cal_replay_load(cal_replay *replay, const char *purpose, cal_error *e
                                    .max_samples =
                                        (size_t)fmin(fmax(wanted, LEAST_SAMPLES), MOST_SAMPLES)};
     CAL_TRY(load(inputs, request, &replay->samples, err));
-
-    /* What is fitted to samples is judged on others. A rotated model has no trials to judge. */
-    size_t batches = replay->samples.count, eighths = inputs->asked.rotate == CAL_YES ? 1 : 2;
-    size_t judged = batches < 4 ? batches : (batches + 7) / 8 * eighths;
-    replay->judged = cal_samples_slice(&replay->samples, 0, judged);
-    replay->training = cal_samples_slice(&replay->samples, judged < batches ? judged : 0, batches);
+    split(replay);
     return CAL_OK;
 }
 
-cal_status cal_replay_moments(cal_replay *replay, const char *purpose, cal_error *err)
+cal_status cal_replay_study(cal_replay *replay, const char *purpose, cal_error *err)
 {
     const cal_inputs *inputs = replay->inputs;
-    if (replay->moments)
+    if (replay->study)
         return CAL_OK;
     CAL_TRY(cal_replay_load(replay, purpose, err));
     cal_progress(inputs->context, "measuring the layers' inputs", 0, 1);
-    return cal_moments_collect(inputs->context, inputs->network,
-                               inputs->asked.rounding != CAL_ROUNDING_NEAREST &&
-                                   !cal_sequential_is_wanted(&inputs->asked),
-                               &replay->training, &replay->moments, err);
+    cal_rounding rounding = inputs->asked.rounding;
+    size_t judged = replay->judged.count;
+    cal_samples unseen =
+        cal_samples_slice(&replay->judged, judged - CAL_MIN(judged, UNSEEN_BATCHES),
+                          judged < replay->samples.count ? judged : 0);
+    cal_study_request request = {
+        .context = inputs->context,
+        .network = inputs->network,
+        .training = &replay->training,
+        .unseen = &unseen,
+        .products = rounding == CAL_ROUNDING_COMPENSATED || rounding == CAL_ROUNDING_LEARNED ||
+                    (rounding == CAL_ROUNDING_AUTO && !cal_survey_is_large(inputs)),
+        .key = inputs->passes};
+    return cal_study_create(&request, &replay->study, err);
 }
 
 cal_status cal_replay_load_accuracy(const cal_inputs *inputs, json_t *warnings, cal_samples *out,
@@ -120,6 +180,6 @@ cal_status cal_replay_load_accuracy(const cal_inputs *inputs, json_t *warnings, 
 
 void cal_replay_clear(cal_replay *replay)
 {
-    cal_moment_set_free(replay->moments);
+    cal_study_free(replay->study);
     cal_samples_clear(&replay->samples);
 }

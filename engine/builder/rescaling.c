@@ -99,13 +99,13 @@ static bool is_worthwhile(const cal_site *site, const cal_factors *factors, doub
 }
 
 cal_status cal_rescaling_choose(const cal_context *context, const cal_plan *plan,
-                                const cal_moment_set *moments, cal_rescaling **out, cal_error *err)
+                                const cal_study *study, cal_rescaling **out, cal_error *err)
 {
     CAL_OWNED(cal_rescaling) self = cal_alloc(1, sizeof *self);
     *self = (cal_rescaling){.sites = cal_sites_find(plan), .arena = cal_arena_create()};
     const cal_sites sites = self->sites;
     CAL_SCOPED(site_search)
-    search = {{plan, moments}, &sites, cal_alloc(sites.count, sizeof(cal_factors))};
+    search = {{plan, study}, &sites, cal_alloc(sites.count, sizeof(cal_factors))};
     CAL_TRY(cal_parallel_for(context->threads, sites.count, choose_factors, &search, err));
     double all_noise = 0;
     CAL_EACH (factors, search.factors, sites.count)

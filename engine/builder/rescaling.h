@@ -24,6 +24,6 @@ typedef struct cal_rescaling {
 
 /* `plan` is placed, and quantizes all that it can. */
 cal_status cal_rescaling_choose(const cal_context *context, const cal_plan *plan,
-                                const cal_moment_set *moments, cal_rescaling **out, cal_error *err);
+                                const cal_study *study, cal_rescaling **out, cal_error *err);
 void cal_rescaling_free(cal_rescaling *rescaling);
 CAL_OWNED_TYPE(cal_rescaling)

@@ -8,7 +8,7 @@
 
 /* A small model is run a few times, to see more of its branches. */
 static const double surveyed_multiply_adds = 1e9;
-enum { MOST_BATCHES = 4 };
+enum { MOST_BATCHES = 4, LARGE_WEIGHTS = 64 << 20 };
 
 static void add_stored_sizes(const cal_inputs *inputs, cal_workload *workload)
 {
@@ -33,6 +33,18 @@ double cal_survey_multiply_adds(const cal_inputs *inputs)
     CAL_EACH (layer, inputs->network->layers, inputs->network->layer_count)
         total += layer->kind->multiply_adds(layer, &workload);
     return total;
+}
+
+bool cal_survey_is_large(const cal_inputs *inputs)
+{
+    CAL_SCOPED(cal_workload) workload = {.samples = 1};
+    add_stored_sizes(inputs, &workload);
+    double weights = 0, lead = 0;
+    CAL_EACH (layer, inputs->network->layers, inputs->network->layer_count) {
+        weights += layer->plain && !layer->is_conv ? (double)(layer->rows * layer->columns) : 0;
+        lead += (layer->is_conv ? -1 : 1) * layer->kind->multiply_adds(layer, &workload);
+    }
+    return weights > LARGE_WEIGHTS && lead > 0;
 }
 
 typedef struct {

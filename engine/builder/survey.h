@@ -8,6 +8,10 @@
 /* Of one sample, from the statistics and the declared shapes, without running anything. */
 double cal_survey_multiply_adds(const cal_inputs *inputs);
 
+/* Whether most of the work is in dense layers with so many weights that rounding them takes longer
+ * than running the samples. Such a job estimates what a smaller one measures or tries. */
+bool cal_survey_is_large(const cal_inputs *inputs);
+
 /* Shape inference seldom follows the Reshapes of attention, so sizes are seen in a run if there
  * are samples. */
 cal_status cal_survey(const cal_inputs *inputs, const cal_samples *samples, cal_workload *out,

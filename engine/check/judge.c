@@ -1,14 +1,20 @@
 #include "engine/check/judge.h"
 
 #include "engine/base/parallel.h"
+#include "engine/check/odds.h"
 #include "engine/check/score.h"
 #include "engine/replay/large.h"
+
+#include <math.h>
 
 /* Outputs are kept up to this size, or up to the model's: the session that would compute them again
  * holds a copy of its weights. */
 static const size_t LEAST_BUDGET_BYTES = 48 << 20;
 
-enum { QUICK_STEPS = 8 };
+/* The noise of probabilities is never put under this share of what they showed. */
+static const double LEAST_SHOWN_SHARE = 0.1;
+
+enum { QUICK_STEPS = 8, FIRST_LAP = 4 };
 
 /* A complete batch, and the steps that follow it in its sequence. */
 typedef struct {
@@ -21,6 +27,7 @@ struct cal_judge {
     const cal_context *context;
     cal_samples samples;
     cal_metric_spec spec;
+    bool by_odds;           /* the outputs are probabilities, as odds.h has them */
     cal_session *reference; /* NULL when every output is kept */
     stretch *whole;         /* each sequence once, and each other batch */
     size_t whole_count;
@@ -31,6 +38,8 @@ typedef struct {
     cal_session *session;
     const cal_tap_sink *sink;
     const stretch *stretches;
+    cal_odds_sums *odds; /* by stretch */
+    cal_race *race;
 } trial;
 
 /* One model on its way through a stretch. */
@@ -91,6 +100,9 @@ static cal_status compare_step(const trial *work, const stretch *run, size_t nth
             cal_session_run(judge->reference, &reference->inputs, NULL, &reference->computed, err));
     CAL_TRY(cal_session_run_like(work->session, &candidate->inputs, &reference->inputs, work->sink,
                                  &candidate->computed, err));
+    if (judge->by_odds)
+        cal_odds_add(&work->odds[run - work->stretches], &judge->spec, reference->outputs,
+                     candidate->outputs);
     cal_batch batch = *batch_at(run, nth);
     batch.inputs = reference->inputs;
     return cal_metric_spec_compare(&judge->spec, &batch, reference->outputs, candidate->outputs,
@@ -226,6 +238,7 @@ cal_status cal_judge_create(const cal_context *context, const cal_model *referen
     list_whole_stretches(judge);
     CAL_TRY(choose_spec(judge, reference, metric, err));
     CAL_TRY(keep_outputs(judge, reference, err));
+    judge->by_odds = cal_odds_apply(&judge->spec, reference, kept_outputs(judge->whole, 0));
     *out = CAL_TAKE(judge);
     return CAL_OK;
 }
@@ -238,6 +251,45 @@ void cal_judge_free(cal_judge *judge)
     cal_session_free(judge->reference);
     free(judge->whole);
     free(judge);
+}
+
+/* The ratio of the noises on the first `done` items if the candidate has lost for sure, else 0. It
+ * has not while the rival's noise lies mostly in the items to come. */
+static double lost_by(const cal_race *race, size_t done)
+{
+    double own = 0, rival = 0, all = 0, sum = 0, squares = 0, count = (double)done;
+    for (size_t i = 0; i < race->rival->count; i++)
+        all += race->rival->items[i] / (double)race->rival->count;
+    for (size_t i = 0; i < done; i++) {
+        double excess = log(race->own->items[i] / race->rival->items[i] / race->most_ratio);
+        own += race->own->items[i];
+        rival += race->rival->items[i];
+        sum += excess;
+        squares += excess * excess;
+    }
+    double error = sqrt(fmax(squares - sum * sum / count, 0) / (count - 1) / count);
+    return sum / count > 2.5 * error && own > race->most_ratio * rival && rival > all * count / 2
+               ? own / rival
+               : 0;
+}
+
+/* In a race, the items come in laps that double. */
+static cal_status add_items(trial *work, int threads, size_t count, cal_score *sums, cal_error *err)
+{
+    cal_race *race = work->race;
+    bool may_lose = race && race->rival && race->rival->count == count;
+    while (sums->items < count && !(race && race->lost_by > 0)) {
+        size_t lap = may_lose ? CAL_MAX(sums->items, FIRST_LAP) : count;
+        CAL_TRY(cal_score_add(sums, threads, CAL_MIN(lap, count - sums->items), compare_stretch,
+                              work, err));
+        for (size_t i = race ? race->own->count : 0; race && i < sums->items; i++)
+            CAL_PUSH(race->own->items, race->own->count,
+                     work->judge->by_odds ? work->odds[i].error / fmax(work->odds[i].count, 1)
+                                          : sums->noises[i]);
+        if (may_lose && sums->items < count)
+            race->lost_by = lost_by(race, sums->items);
+    }
+    return CAL_OK;
 }
 
 static cal_status score(trial work, int threads, size_t max_batches, cal_verdict *out,
@@ -257,20 +309,38 @@ static cal_status score(trial work, int threads, size_t max_batches, cal_verdict
         for (size_t nth = 0; nth < run->count; nth++)
             samples += batch_at(run, nth)->samples;
     CAL_SCOPED(cal_score) sums = {.spec = &judge->spec};
-    CAL_TRY(cal_score_add(&sums, threads, count, compare_stretch, &work, err));
+    CAL_AUTO cal_odds_sums *odds = work.odds = cal_alloc(count, sizeof *odds);
+    CAL_TRY(add_items(&work, threads, count, &sums, err));
     *out = cal_score_verdict(&sums, samples);
+    if (judge->by_odds)
+        out->noise = fmax(cal_odds_noise(odds, count), LEAST_SHOWN_SHARE * out->noise);
     return CAL_OK;
+}
+
+static cal_status load_and_score(trial work, const cal_model *candidate,
+                                 cal_optimization optimization, size_t max_batches,
+                                 cal_verdict *out, cal_error *err)
+{
+    const cal_context *context = work.judge->context;
+    CAL_OWNED(cal_session) session = NULL;
+    cal_session_options options = {.optimization = optimization};
+    CAL_TRY(cal_session_create(context, candidate, &options, &session, err));
+    work.session = session;
+    return score(work, context->threads, max_batches, out, err);
 }
 
 cal_status cal_judge_score(cal_judge *judge, const cal_model *candidate,
                            cal_optimization optimization, size_t max_batches, cal_verdict *out,
                            cal_error *err)
 {
-    CAL_OWNED(cal_session) session = NULL;
-    cal_session_options options = {.optimization = optimization};
-    CAL_TRY(cal_session_create(judge->context, candidate, &options, &session, err));
-    return score((trial){.judge = judge, .session = session}, judge->context->threads, max_batches,
-                 out, err);
+    return load_and_score((trial){.judge = judge}, candidate, optimization, max_batches, out, err);
+}
+
+cal_status cal_judge_race(cal_judge *judge, const cal_model *candidate,
+                          cal_optimization optimization, cal_race *race, cal_verdict *out,
+                          cal_error *err)
+{
+    return load_and_score((trial){judge, .race = race}, candidate, optimization, 0, out, err);
 }
 
 cal_status cal_judge_score_session(const cal_judge *judge, cal_session *candidate,

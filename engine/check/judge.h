@@ -26,8 +26,30 @@ CAL_OWNED_TYPE(cal_judge)
 cal_status cal_judge_score(cal_judge *judge, const cal_model *candidate,
                            cal_optimization optimization, size_t max_batches, cal_verdict *out,
                            cal_error *err);
-/* The same for a candidate that is loaded already, on the calling thread alone. Each of its runs
- * gets `sink`, which may be NULL. Thread-safe. */
+
+/* A candidate's noise on each batch, or each sequence. Zero is empty; the caller frees the items.
+ */
+typedef struct {
+    double *items;
+    size_t count;
+} cal_noises;
+
+/* Scoring that ends once it is clear that the candidate has too much noise beside a rival. */
+typedef struct {
+    const cal_noises *rival; /* NULL for none */
+    double most_ratio;       /* of the candidate's noise to the rival's */
+    cal_noises *own;         /* to fill */
+    /* If it ended early, that ratio on the batches so far, which the verdict is then of. Else 0. */
+    double lost_by;
+} cal_race;
+
+/* Scores on all batches. `race` may be NULL. */
+cal_status cal_judge_race(cal_judge *judge, const cal_model *candidate,
+                          cal_optimization optimization, cal_race *race, cal_verdict *out,
+                          cal_error *err);
+
+/* As cal_judge_score(), for a candidate that is loaded already, on the calling thread alone. Each
+ * of its runs gets `sink`, which may be NULL. Thread-safe. */
 cal_status cal_judge_score_session(const cal_judge *judge, cal_session *candidate,
                                    const cal_tap_sink *sink, size_t max_batches, cal_verdict *out,
                                    cal_error *err);

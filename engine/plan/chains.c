@@ -47,7 +47,8 @@ cal_status cal_chains_link(const cal_network *network, const json_t *folded,
             !(gated && network->roles[op->id] == CAL_ROLE_GATED))
             continue;
         const cal_op *clamp = follower(last);
-        if (recipe->fuse && clamp && cal_is_clamp(clamp) && !choices[clamp->id].excluded)
+        if (recipe->fuse && clamp && cal_is_clamp(clamp) && !choices[clamp->id].excluded &&
+            choices[clamp->id].form != CAL_FORM_FLOAT)
             next[last->id] = clamp;
     }
     for (size_t i = 0; i < json_array_size(recipe->fuse_groups); i++)

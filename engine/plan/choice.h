@@ -1,5 +1,5 @@
 /* What a recipe comes to for one operator. Placement and the weights read nothing else of `form`,
- * `layers`, `keep_float` or the scopes. */
+ * `layers`, `rotate` or the scopes. */
 #pragma once
 
 #include "engine/recipe/forms.h"
@@ -10,10 +10,14 @@ typedef struct {
     cal_form form;
     const char *reason;   /* for a float layer; a static string */
     const char *excluded; /* why a scope keeps the operator and its inputs in float, or NULL */
-    bool named;           /* by `layers` or `keep_float`, so no search may change it */
-    bool calibrated;      /* it is static, and its inputs get stored scales */
-    bool unseen;          /* no sample reached it */
-    cal_choice smooth;    /* whether a Mul may be put before it; open leaves that to its form */
+    bool named;           /* by `layers`, so no search may change it */
+    bool calibrated;      /* it is static, and placement gives its inputs stored scales */
+    bool rounds_input;    /* it rounds its input to bytes by itself, and gives floats */
+    size_t rotation;      /* one of cal_rotation_sides */
+    cal_choice rotate;    /* what `layers` says, and for true the side that it gives */
+    size_t given_rotation;
+    bool unseen;       /* no sample reached it */
+    cal_choice smooth; /* whether a Mul may be put before it; open leaves that to its form */
     cal_settings given_weights; /* what the recipe says of them, for any form */
     cal_settings weights;       /* with the recipe's own, and the type, filled in */
     cal_settings activations;   /* of its inputs, as far as `layers` gives them */

@@ -70,7 +70,7 @@ bool cal_habit_fences_input(const cal_plan *plan, const cal_layer *layer, bool f
         !cal_network_qdq_layer(plan->network, layer->op))
         return false;
     const cal_weights *weights = plan->layers[layer->id].weights;
-    if (choice->form == CAL_FORM_DYNAMIC)
+    if (choice->rounds_input)
         return is_misleading(layer, &weights->spec);
     if (!choice->calibrated)
         return comes_dequantized(plan, layer->input);

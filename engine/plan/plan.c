@@ -10,7 +10,6 @@ cal_plan *cal_plan_create(const cal_recipe *recipe, const cal_network *network,
                        .choices = cal_alloc(network->index->op_count, sizeof *plan->choices),
                        .layers = cal_alloc(network->layer_count, sizeof *plan->layers)};
     json_incref(recipe->layers);
-    json_incref(recipe->keep_float);
     return plan;
 }
 
@@ -27,7 +26,6 @@ void cal_plan_free(cal_plan *plan)
     cal_scales_free(plan->scales);
     cal_placement_free(plan->placement);
     json_decref(plan->recipe.layers);
-    json_decref(plan->recipe.keep_float);
     free(plan);
 }
 

@@ -11,7 +11,7 @@ typedef struct {
 } cal_layer_plan;
 
 typedef struct cal_plan {
-    cal_recipe recipe; /* the plan holds a reference to its `layers` and `keep_float` */
+    cal_recipe recipe; /* the plan holds a reference to its `layers` */
     const cal_network *network;
     const cal_stats_lookup *lookup;
     cal_layer_choice *choices; /* by operator */

@@ -8,6 +8,8 @@
 
 enum { ROWS_AT_ONCE = 16 };
 
+const size_t cal_rotation_sides[] = {0, 1, 16, 32, CAL_MOST_ROTATION_SIDE};
+
 cal_rotation cal_rotation_copy(const cal_rotation *rotation)
 {
     cal_rotation copy = *rotation;
@@ -20,11 +22,6 @@ void cal_rotation_clear(cal_rotation *rotation)
 {
     free(rotation->factors);
     *rotation = (cal_rotation){0};
-}
-
-size_t cal_rotation_side(size_t columns)
-{
-    return CAL_MIN(columns & -columns, CAL_MOST_ROTATION_SIDE);
 }
 
 void cal_rotation_matrix(size_t side, float *out)

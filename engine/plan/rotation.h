@@ -4,24 +4,25 @@
  * values (Chee et al., 2023; Ashkboos et al., 2024). */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "engine/base/grid.h"
 
-enum { CAL_MOST_ROTATION_SIDE = 64 };
+enum { CAL_MOST_ROTATION_SIDE = 64, CAL_ROTATION_SIDES = 5 };
+
+/* Those that a layer may be given, from 0 for no rotation and 1 for the factors alone. A layer
+ * whose columns a side does not divide gets the largest power of two that does. */
+extern const size_t cal_rotation_sides[CAL_ROTATION_SIDES];
 
 /* Zero is none. */
 typedef struct {
     size_t columns, side;
-    float *factors; /* by column; the input's. Their signs are random */
-    size_t id;      /* the same for all the layers that share it */
-    bool uneven;    /* some rows of the input are far larger than the usual one */
+    float *factors;  /* by column; the input's. Their signs are random */
+    size_t id;       /* the same for all the layers that share it, and never 0 */
+    bool uneven;     /* some rows of the input are far larger than the usual one */
+    cal_range range; /* of the rotated input, for a stored scale */
 } cal_rotation;
 
 cal_rotation cal_rotation_copy(const cal_rotation *rotation);
 void cal_rotation_clear(cal_rotation *rotation);
-
-/* The largest power of two that divides the columns, up to the limit. */
-size_t cal_rotation_side(size_t columns);
 
 /* Writes side x side values. The matrix is symmetric, and its own inverse. */
 void cal_rotation_matrix(size_t side, float *out);

@@ -12,7 +12,7 @@ static bool is_int8_pair(const cal_layer_choice *choice, const cal_quantizer *in
 {
     const cal_qtype *other = input ? input->request.grid.type : NULL;
     return choice->weights.type->dtype == CAL_I8 &&
-           (other ? other->bits == 8 && !other->is_float : choice->form == CAL_FORM_DYNAMIC);
+           (other ? other->bits == 8 && !other->is_float : choice->rounds_input);
 }
 
 static cal_status check_shape(const cal_layer *layer, const cal_settings *settings,
@@ -76,8 +76,7 @@ cal_status cal_weight_spec_resolve(const cal_recipe *recipe, const cal_layer *la
     if (spec.per_channel && settings.group_size &&
         layer->shape.dims[layer->input_channel_axis] > settings.group_size)
         spec.group_size = (size_t)settings.group_size;
-    spec.half_scales =
-        spec.group_size && choice->form != CAL_FORM_STATIC && choice->form != CAL_FORM_DYNAMIC;
+    spec.half_scales = spec.group_size && choice->form != CAL_FORM_STATIC && !choice->rounds_input;
     spec.clip = type->bits < 8 && !given && recipe->rounding > CAL_ROUNDING_NEAREST;
     /* Rounded down to a power of 16, so that small changes of range leave the weights alone. */
     if (layer->bias && (type->bits <= 8 || target->npu) &&

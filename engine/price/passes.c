@@ -75,3 +75,22 @@ double cal_price_crossing_ns(const cal_prices *prices, const cal_workload *workl
         time += cal_price_pass_ns(prices, CAL_KERNEL_REORDER, values) / 2;
     return time;
 }
+
+double cal_price_rotation_ns(const cal_prices *prices, double values, size_t side)
+{
+    /* The matrix stays in the cache, so its product is quicker than a layer's. Two Reshapes and a
+     * Shape come with it. */
+    cal_work mixing = {CAL_KERNEL_DENSE,
+                       {.calls = 3, .multiply_adds = 0.6 * values * (double)side}};
+    return cal_price_pass_ns(prices, CAL_KERNEL_PASS, 0.7 * values) +
+           (side > 1 ? cal_price_ns(prices, mixing) +
+                           cal_price_pass_ns(prices, CAL_KERNEL_PASS, values / 2)
+                     : 0);
+}
+
+double cal_price_decoding_ns(double multiply_adds, int weight_bits)
+{
+    /* It is taken to write a token for every eight that it reads. */
+    static const double written_share = 0.125, byte_ns = 0.08;
+    return written_share * multiply_adds * weight_bits / 8 * byte_ns;
+}

@@ -24,6 +24,8 @@ static const char *option_needing_samples(const cal_recipe *recipe, bool exporti
         return "require.min_speedup";
     if (!isnan(recipe->require.min_sqnr_db))
         return "require.min_sqnr_db";
+    if (recipe->min_speedup > 0)
+        return "speed";
     if (recipe->tune)
         return "tune";
     return NULL;

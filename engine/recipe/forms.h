@@ -4,6 +4,7 @@
 #define CAL_FORMS(ROW)                                                                             \
     ROW(STATIC, static)                                                                            \
     ROW(DYNAMIC, dynamic)                                                                          \
+    ROW(ROWWISE, rowwise)                                                                          \
     ROW(BLOCKED, blocked)                                                                          \
     ROW(STORED, stored)                                                                            \
     ROW(TABLE, table)                                                                              \

@@ -7,7 +7,8 @@
 typedef struct {
     cal_form form;
     cal_settings weights, activations;
-    cal_choice smooth;
+    cal_choice smooth, rotate;
+    size_t rotation; /* the side that `rotate` gives, or 0 */
 } cal_layer_entry;
 
 /* Reads the entry of one node. An error goes to layers->err. */

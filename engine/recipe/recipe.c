@@ -24,7 +24,7 @@ static const char *const recipe_fields[] = {
     "ignored_scope", "only_scope", "keep_float", "bias_correction", "smooth_quant", "equalize",
     "rounding", "fuse", "streamline", "with_quantize", "input_compatible",
     "normalized_pixel_outputs", "fold_quantize", "check", "accuracy", "require", "dataset", "fit",
-    "revision", "last_fits", "form", "layers", "operators", "simplify", "size", "tune",
+    "revision", "last_fits", "form", "layers", "operators", "simplify", "size", "speed", "tune",
     "frontier", "rotate", "input_shapes", "skip_padding", NULL
     // clang-format on
 };
@@ -220,13 +220,20 @@ static cal_accuracy read_accuracy(const cal_fields *recipe)
     return accuracy;
 }
 
-static void read_size(const cal_fields *fields, cal_recipe *recipe)
+static void read_budgets(const cal_fields *fields, cal_recipe *recipe)
 {
     cal_fields size = cal_fields_enter(fields, "size", CAL_NAMES("max_bytes", "max_ratio"));
     cal_field_integer(&size, "max_bytes", 1, INT64_MAX, &recipe->max_bytes);
     cal_field_number(&size, "max_ratio", 0.001, 1000, &recipe->max_ratio);
     if (size.object && !recipe->max_bytes && !(recipe->max_ratio > 0))
         cal_field_fail(fields, "size", "must have max_bytes or max_ratio");
+    cal_fields speed = cal_fields_enter(fields, "speed", CAL_NAMES("min_speedup"));
+    if (speed.object && cal_field_require(&speed, "min_speedup"))
+        cal_field_number(&speed, "min_speedup", 0.01, 1e6, &recipe->min_speedup);
+    if (speed.object && !recipe->target->onnxruntime_cpu)
+        cal_field_fail(fields, "speed",
+                       "is timed on this machine's CPU, where the target %s does not run",
+                       recipe->target->name);
 }
 
 static void read_requirements(const cal_fields *fields, cal_recipe *recipe)
@@ -284,11 +291,8 @@ static cal_form implied_form(const cal_recipe *recipe)
         return CAL_FORM_STATIC;
     if (recipe->activations.precision == CAL_PRECISION_FLOAT)
         return CAL_FORM_AUTO;
-    /* An empty keep_float asks for no search at all. */
-    bool unsearched = recipe->keep_float && !json_array_size(recipe->keep_float);
-    return field_needing_scales(recipe) || unsearched || !recipe->target->chooses_forms
-               ? CAL_FORM_STATIC
-               : CAL_FORM_AUTO;
+    return field_needing_scales(recipe) || !recipe->target->chooses_forms ? CAL_FORM_STATIC
+                                                                          : CAL_FORM_AUTO;
 }
 
 static void read_forms(const cal_fields *fields, cal_recipe *recipe)
@@ -343,7 +347,7 @@ static void read_pipeline(const cal_fields *fields, cal_recipe *recipe)
 {
     recipe->check = read_flag(fields, "check", true);
     recipe->accuracy = read_accuracy(fields);
-    read_size(fields, recipe);
+    read_budgets(fields, recipe);
     recipe->tune = read_flag(fields, "tune", false);
     recipe->frontier = read_flag(fields, "frontier", cal_recipe_has_budget(recipe));
     if (recipe->tune && !cal_recipe_leaves_forms(recipe))
@@ -406,5 +410,6 @@ bool cal_recipe_leaves_forms(const cal_recipe *recipe)
 
 bool cal_recipe_has_budget(const cal_recipe *recipe)
 {
-    return recipe->accuracy.dataset || recipe->max_bytes || recipe->max_ratio > 0;
+    return recipe->accuracy.dataset || recipe->max_bytes || recipe->max_ratio > 0 ||
+           recipe->min_speedup > 0;
 }

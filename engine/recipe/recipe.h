@@ -62,7 +62,8 @@ typedef struct {
     cal_choice activation_matmuls;
     cal_settings activations, weights;
     json_t *overrides, *ranges;
-    json_t *ignored_scope, *only_scope, *keep_float;
+    json_t *ignored_scope, *only_scope;
+    json_t *keep_float; /* loading a task turns these names into entries of `layers` */
 
     cal_bias_correction bias_correction;
     cal_rounding rounding;
@@ -78,6 +79,7 @@ typedef struct {
     cal_accuracy accuracy;
     int64_t max_bytes; /* of the size budget; like max_ratio, 0 for none */
     double max_ratio;
+    double min_speedup; /* of the speed budget; 0 for none */
     bool tune, frontier;
     cal_requirements require;
     const char *dataset;

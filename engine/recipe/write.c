@@ -48,16 +48,16 @@ json_t *cal_recipe_json(const cal_recipe *recipe)
         recipe->fuse_groups ? json_incref(recipe->fuse_groups) : json_boolean(recipe->fuse);
     json_object_update_new(
         json,
-        json_pack("{s:s, s:s, s:o, s:o, s:o, s:b, s:b, s:b, s:b, s:b, s:O*, s:O*}", "rounding",
+        json_pack("{s:s, s:s, s:o, s:o, s:o, s:b, s:b, s:b, s:b, s:b, s:O*}", "rounding",
                   cal_rounding_names[recipe->rounding], "bias_correction",
                   cal_bias_correction_names[recipe->bias_correction], "smooth_quant", smoothing,
                   "equalize", choice_json(recipe->equalize), "fuse", fuse, "streamline",
                   recipe->streamline, "with_quantize", recipe->with_quantize, "input_compatible",
                   recipe->input_compatible, "fold_quantize", recipe->fold_quantize, "check",
-                  recipe->check, "keep_float", recipe->keep_float, "overrides", recipe->overrides));
+                  recipe->check, "overrides", recipe->overrides));
     for (const char *const *key = CAL_NAMES(
              "ranges", "ignored_scope", "only_scope", "normalized_pixel_outputs", "input_shapes",
-             "accuracy", "size", "require", "dataset", "fit", "revision", "last_fits");
+             "accuracy", "size", "speed", "require", "dataset", "fit", "revision", "last_fits");
          *key; key++)
         json_object_set(json, *key, json_object_get(recipe->source, *key));
     return json;

@@ -27,7 +27,7 @@ cal_status cal_block_aim(cal_block *block, const cal_patches *patches, cal_error
 {
     const cal_covariance_block *input = block->input;
     size_t columns = block->columns, rows = block->rows, count = patches ? patches->count : 0;
-    if (!count || count < 2 * columns || !patches->errors)
+    if (!count || count < 2 * columns || !patches->exact)
         return CAL_OK;
     CAL_AUTO float *missing = cal_try_alloc(count * rows, sizeof *missing, err);
     if (!missing)
@@ -37,8 +37,8 @@ cal_status cal_block_aim(cal_block *block, const cal_patches *patches, cal_error
     for (size_t k = 0; k < columns; k++)
         memcpy(unsorted + input->order[k] * rows, block->weights + k * rows, rows * sizeof(float));
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)count, (int)rows, (int)columns, 1,
-                patches->errors + input->first, (int)patches->width, unsorted, (int)rows, 0,
-                missing, (int)rows);
+                patches->exact + input->first, (int)patches->width, unsorted, (int)rows, 0, missing,
+                (int)rows);
     cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)columns, (int)rows, (int)count,
                 input->norm, patches->values + input->first, (int)patches->width, missing,
                 (int)rows, 0, unsorted, (int)rows);

@@ -28,7 +28,8 @@ typedef struct {
 void cal_block_round(const cal_grid *grid, const float *targets, const float *zero_points,
                      size_t count, float *levels);
 
-/* Moves the weights so that they give the float model's outputs from the quantized one's inputs. */
+/* Moves the weights so that they give the float model's outputs from the quantized one's inputs.
+ * `patches` may be NULL; its `exact` holds what the float model's patches have more. */
 cal_status cal_block_aim(cal_block *block, const cal_patches *patches, cal_error *err);
 
 /* Finds the scales of one run, whose targets hold its weights plus the feedback so far. */

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_BLOCK_COLUMNS = 2048, TILE = 16 };
+enum { TILE = 16 };
 
 typedef struct {
     size_t column, run;
@@ -34,7 +34,8 @@ void cal_covariance_free(cal_covariance *covariance)
     free(covariance);
 }
 
-/* Each of these two fills the lower triangle and the means, and returns a usual column's sum. */
+/* Fills the lower triangle and the means, and returns the sum of a usual column. That is one of
+ * mean magnitude, which a few outliers move little. */
 static double read_moments(const builder *self, const cal_covariance_block *block, float *products)
 {
     const cal_covariance_request *request = &self->covariance->request;
@@ -43,32 +44,15 @@ static double read_moments(const builder *self, const cal_covariance_block *bloc
     const float *sums = cal_moments_block(moments, block->first / self->layer->columns,
                                           block->first % self->layer->columns / side);
     CAL_AUTO float *inverses = cal_alloc(columns, sizeof *inverses);
-    double power = 1e-30;
+    double magnitude = 1e-15;
     for (size_t i = 0, column = block->first; i < columns; i++, column++) {
         inverses[i] = request->factors ? 1 / request->factors[column / self->layer->kernel] : 1;
         for (size_t j = 0; j <= i; j++)
             products[i * columns + j] = sums[i * side + j] * inverses[i] * inverses[j];
-        self->covariance->means[column] = (float)moments->means[column] * inverses[i];
-        power += products[i * (columns + 1)] / (double)columns;
+        self->covariance->means[column] =
+            (float)(moments->sums[column] / (double)moments->patches) * inverses[i];
+        magnitude += sqrtf(products[i * (columns + 1)]) / (double)columns;
     }
-    return power;
-}
-
-/* The usual column is one of mean magnitude, which a few outliers move little. */
-static double read_patches(const builder *self, const cal_covariance_block *block, float *products)
-{
-    const cal_patches *patches = self->covariance->request.patches;
-    size_t columns = block->columns;
-    const float *values = patches->values + block->first;
-    cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, (int)columns, (int)patches->count, 1, values,
-                (int)patches->width, 0, products, (int)columns);
-    float *means = self->covariance->means + block->first, share = 1 / (float)patches->count;
-    for (size_t nth = 0; nth < patches->count; nth++)
-        for (size_t k = 0; k < columns; k++)
-            means[k] += share * values[nth * patches->width + k];
-    double magnitude = 1e-15;
-    for (size_t k = 0; k < columns; k++)
-        magnitude += sqrtf(products[k * (columns + 1)]) / (double)columns;
     return magnitude * magnitude;
 }
 
@@ -172,9 +156,8 @@ static cal_status build_block(void *user, int thread, size_t index, cal_error *e
     float *products = block->factor = cal_try_alloc(columns * columns, sizeof *products, err);
     if (!hessian || !products)
         return CAL_NO_MEMORY;
-    block->norm =
-        (float)(1 / (request->patches ? read_patches : read_moments)(self, block, products));
-    damp(block, request->patches ? request->patches->count : request->moments->patches, products);
+    block->norm = (float)(1 / read_moments(self, block, products));
+    damp(block, request->moments->patches, products);
     reflect(products, columns, false);
     if (request->rotation)
         rotate(self, block, products);
@@ -185,28 +168,15 @@ static cal_status build_block(void *user, int thread, size_t index, cal_error *e
     return CAL_OK;
 }
 
-/* Blocks are of one size, and hold whole kernels, runs and Hadamard matrices. */
-static size_t block_columns(const cal_layer *layer, const cal_covariance_request *request)
-{
-    if (!request->patches)
-        return request->moments->block_columns;
-    size_t unit = layer->kernel <= MOST_BLOCK_COLUMNS ? CAL_MAX(layer->kernel, 1) : 1;
-    unit = CAL_MAX(unit, CAL_MAX(request->run, request->rotation ? request->rotation->side : 0));
-    size_t most = CAL_MIN(MOST_BLOCK_COLUMNS, request->patches->count);
-    size_t units = layer->columns / unit, blocks = (units - 1) / CAL_MAX(most / unit, 1) + 1;
-    return ((units - 1) / blocks + 1) * unit;
-}
-
 cal_status cal_covariance_create(const cal_layer *layer, const cal_covariance_request *request,
                                  cal_covariance **out, cal_error *err)
 {
     CAL_OWNED(cal_covariance) self = cal_alloc(1, sizeof *self);
     self->request = *request;
-    size_t run = request->run;
-    if (run && (layer->kernel > 1 || layer->columns % run != 0 || (run & (run - 1))))
+    size_t run = request->run, side = request->moments->block_columns;
+    if (run && (layer->kernel > 1 || layer->columns % run != 0 || side % run != 0))
         self->request.run = 0;
     self->means = cal_alloc(layer->groups * layer->columns, sizeof *self->means);
-    size_t side = block_columns(layer, &self->request);
     for (size_t group = 0; group < layer->groups; group++)
         for (size_t first = 0; first < layer->columns; first += side)
             CAL_PUSH(self->blocks, self->count,

@@ -5,7 +5,6 @@
 
 #include "engine/plan/rotation.h"
 #include "engine/refine/moments.h"
-#include "engine/refine/patches.h"
 
 /* Its matrices are columns x columns, with the columns sorted by rising power. */
 typedef struct {
@@ -17,12 +16,10 @@ typedef struct {
     float norm;            /* what the sums of products were multiplied by */
 } cal_covariance_block;
 
-/* It takes either patches, of which there is at least one, or moments with their products. */
 typedef struct {
-    const cal_patches *patches;
-    const cal_rotation *rotation; /* to apply to the patches, or NULL */
-    size_t run; /* the patches' columns that share a scale, to be kept together; or 0 */
-    const cal_patch_moments *moments;
+    const cal_patch_moments *moments; /* with their products, of at least one patch */
+    const cal_rotation *rotation;     /* to apply to the input, or NULL */
+    size_t run;           /* the columns that share a scale, to be kept together; or 0 */
     const float *factors; /* by input channel: what it was divided by after the moments, or NULL */
     bool keep_hessians;
     int threads; /* at most 1 inside a parallel loop */

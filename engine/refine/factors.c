@@ -101,7 +101,7 @@ static void scan_weights(noise_model *model, sink *it, const float *matrix, doub
 static cal_status add_sink(noise_model *model, const cal_factors_request *request,
                            const cal_layer *layer, cal_error *err)
 {
-    const cal_patch_moments *moments = cal_moments_of(request->moments, layer);
+    const cal_patch_moments *moments = cal_moments_of(request->study, layer);
     if (!moments)
         return CAL_OK;
     sink *it = &model->sinks[model->sink_count++];
@@ -114,7 +114,7 @@ static cal_status add_sink(noise_model *model, const cal_factors_request *reques
     double *squares = new_vector(model), signal = 1e-30;
     scan_weights(model, it, matrix.values, squares);
     for (size_t k = 0; k < layer->groups * layer->columns; k++) {
-        it->powers[k / layer->kernel] += moments->squares[k];
+        it->powers[k / layer->kernel] += moments->squares[k] / (double)moments->patches;
         model->reach[k / layer->kernel] = fmax(model->reach[k / layer->kernel], moments->peaks[k]);
     }
     for (size_t c = 0; c < model->channels; c++)
@@ -131,7 +131,7 @@ static bool is_rounded(const cal_plan *plan, const cal_value *value)
 {
     bool rounded = plan->placement->values[value->id].quantized;
     CAL_EACH (use, value->uses, value->use_count)
-        rounded |= plan->choices[use->op->id].form == CAL_FORM_DYNAMIC;
+        rounded |= plan->choices[use->op->id].rounds_input;
     return rounded;
 }
 
@@ -159,7 +159,7 @@ static cal_status add_source(noise_model *model, const cal_factors_request *requ
 {
     double levels = 0;
     bool per_channel = true;
-    const cal_patch_moments *moments = cal_moments_of(request->moments, layer);
+    const cal_patch_moments *moments = cal_moments_of(request->study, layer);
     CAL_TRY(describe_weight(request, layer, &levels, &per_channel, err));
     if (per_channel || !moments)
         return CAL_OK;
@@ -171,7 +171,8 @@ static cal_status add_source(noise_model *model, const cal_factors_request *requ
         model->source_peak[at / layer->columns] =
             fmax(model->source_peak[at / layer->columns], fabsf(matrix.values[at]));
     for (size_t k = 0; k < layer->groups * layer->columns; k++)
-        model->source_noise += moments->squares[k] / (double)layer->groups / (12 * levels * levels);
+        model->source_noise += moments->squares[k] / (double)(moments->patches * layer->groups) /
+                               (12 * levels * levels);
     return CAL_OK;
 }
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "engine/plan/stats_lookup.h"
-#include "engine/refine/moments.h"
 #include "engine/refine/sites.h"
+#include "engine/refine/study.h"
 
 typedef struct {
     float *values; /* by channel; NULL when the site was never reached. The caller frees them. */
@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
     const cal_plan *plan; /* placed; an alpha in its recipe is obeyed */
-    const cal_moment_set *moments;
+    const cal_study *study;
 } cal_factors_request;
 
 cal_status cal_factors_choose(const cal_factors_request *request, const cal_site *site,

@@ -1,32 +1,34 @@
-/* The first and second moments of the patches that each plain layer multiplies, from a replay. */
+/* The first and second moments of the patches that plain layers multiply. */
 #pragma once
 
-#include "engine/plan/network.h"
-#include "engine/replay/samples.h"
+#include "engine/refine/patches.h"
 
-/* Columns count through all of a layer's groups. Products are kept within blocks of neighbouring
- * columns only, which bounds their cost and keeps a kernel's positions together. */
+/* Rounding draws about this many patches for a layer. */
+enum { CAL_WANTED_PATCHES = 3072 };
+
+/* Sums over the patches. Columns count through all of a layer's groups. Products are kept within
+ * blocks of neighbouring columns only, which bounds their cost and keeps a kernel's positions
+ * together.
+ *
+ * A transformer gives a few tokens values hundreds of times the others', which would be all that
+ * the products show. So a dense layer's patches are tempered: one that is far longer than the
+ * median is shrunk before it is added to `tempered` and `products`. */
 typedef struct {
     size_t patches;
     size_t block_columns, blocks_per_group;
-    double *means, *squares; /* by column: the mean of the values, and of their squares */
-    float *peaks;            /* by column: the largest magnitude in every other batch */
-    float *products;         /* by block: sums, in the lower triangle; NULL if not collected */
+    double *sums, *squares, *tempered; /* by column; the last are squares too */
+    float *peaks;                      /* by column: the largest magnitude in half of the patches */
+    float *products;   /* by block, in the lower triangle; NULL if they are not collected */
+    size_t size_bytes; /* of all the arrays, which lie in one block from `sums` on */
 } cal_patch_moments;
 
-typedef struct cal_moment_set cal_moment_set;
+/* Blocks have at most about `most_columns`. Clear *out on failure too. */
+cal_status cal_moments_open(const cal_layer *layer, size_t most_columns, bool products,
+                            cal_patch_moments *out, cal_error *err);
+void cal_patch_moments_clear(cal_patch_moments *moments);
 
-/* Takes the float model, and leaves its outputs with the batches. The result does not depend on the
- * number of threads. */
-cal_status cal_moments_collect(const cal_context *context, const cal_network *network,
-                               bool products, const cal_samples *samples, cal_moment_set **out,
-                               cal_error *err);
-void cal_moment_set_free(cal_moment_set *set);
-CAL_OWNED_TYPE(cal_moment_set)
-
-/* By the layer's name, so a rescaled model's layers find theirs. NULL when there are none, or when
- * `set` is NULL. */
-const cal_patch_moments *cal_moments_of(const cal_moment_set *set, const cal_layer *layer);
+/* Adds gathered patches, and leaves them tempered. */
+void cal_moments_add(cal_patch_moments *moments, cal_patches *patches);
 
 static inline float *cal_moments_block(const cal_patch_moments *moments, size_t group, size_t block)
 {

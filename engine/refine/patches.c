@@ -2,6 +2,7 @@
 
 #include "engine/base/random.h"
 #include "engine/graph/edit.h"
+#include "engine/replay/masks.h"
 
 #include <math.h>
 #include <string.h>
@@ -11,13 +12,6 @@ typedef struct {
     int64_t size, kernel, stride, dilation, pad, outputs;
 } extent;
 
-void cal_patches_clear(cal_patches *patches)
-{
-    free(patches->values);
-    free(patches->errors);
-    *patches = (cal_patches){0};
-}
-
 bool cal_patch_is_usable(const float *values, size_t width)
 {
     int usable = 1;
@@ -26,9 +20,90 @@ bool cal_patch_is_usable(const float *values, size_t width)
     return usable;
 }
 
-bool cal_patches_shared(const cal_layer *a, const cal_layer *b)
+static bool share_input(const cal_layer *a, const cal_layer *b)
 {
     return a->input == b->input && !a->is_conv && !b->is_conv && a->columns == b->columns;
+}
+
+/* The item of an earlier layer that reads the same weight or input, or NULL. `items` is by layer.
+ */
+static cal_patches *find_alike(const cal_network *network, const cal_layer *layer,
+                               cal_patches *const *items)
+{
+    for (const cal_layer *tied = layer->first_tied; tied && tied != layer; tied = tied->next_tied)
+        if (items[tied->id] && tied->kind == layer->kind && tied->groups == layer->groups &&
+            cal_layer_same_rows(tied, layer))
+            return items[tied->id];
+    CAL_EACH (use, layer->input->uses, layer->input->use_count) {
+        const cal_layer *other = network->layer_of[use->op->id];
+        if (other && items[other->id] && share_input(other, layer))
+            return items[other->id];
+    }
+    return NULL;
+}
+
+cal_patch_list cal_patch_list_create(const cal_network *network, size_t first, size_t end,
+                                     const bool *wanted)
+{
+    cal_patch_list list = {cal_alloc(end - first, sizeof *list.items), 0};
+    CAL_AUTO cal_patches **items = cal_alloc(network->layer_count, sizeof(cal_patches *));
+    CAL_EACH (layer, network->layers + first, end - first) {
+        if (!layer->plain || (wanted && !wanted[layer->id]))
+            continue;
+        cal_patches *it = find_alike(network, layer, items);
+        it = items[layer->id] = it ? it : &list.items[list.count++];
+        it->width = layer->groups * layer->columns;
+        CAL_PUSH(it->layers, it->layer_count, layer);
+        bool read = false;
+        CAL_EACH (reader, it->readers, it->reader_count)
+            read |= share_input(*reader, layer);
+        if (!read)
+            CAL_PUSH(it->readers, it->reader_count, layer);
+    }
+    return list;
+}
+
+void cal_patch_list_clear(cal_patch_list *list)
+{
+    CAL_EACH (it, list->items, list->count) {
+        free(it->layers);
+        free(it->readers);
+    }
+    free(list->items);
+}
+
+cal_status cal_drawing_open(cal_drawing *drawing, size_t batches, size_t quota, bool paired,
+                            cal_error *err)
+{
+    CAL_SCOPED(cal_map) tapped = {0};
+    CAL_EACH (it, drawing->list.items, drawing->list.count) {
+        CAL_EACH (reader, it->readers, it->reader_count) {
+            const char *name = (*reader)->input->name;
+            if (!cal_map_has(&tapped, name))
+                CAL_PUSH(drawing->names, drawing->taps, name);
+            cal_map_put(&tapped, name, NULL);
+        }
+        it->quota = CAL_MAX(quota, it->reader_count);
+        it->drawn = cal_alloc(batches, sizeof *it->drawn);
+        it->drawn_exact = cal_alloc(batches, sizeof *it->drawn_exact);
+        it->values = cal_try_alloc(batches * it->quota, it->width * sizeof(float), err);
+        if (paired)
+            it->exact = cal_try_alloc(batches * it->quota, it->width * sizeof(float), err);
+        if (!it->values || (paired && !it->exact))
+            return CAL_NO_MEMORY;
+    }
+    return CAL_OK;
+}
+
+void cal_drawing_clear(cal_drawing *drawing)
+{
+    CAL_EACH (it, drawing->list.items, drawing->list.count) {
+        free(CAL_TAKE(it->values));
+        free(CAL_TAKE(it->exact));
+        free(CAL_TAKE(it->drawn));
+        free(CAL_TAKE(it->drawn_exact));
+    }
+    free(drawing->names);
 }
 
 static int64_t attribute_at(const cal_node *node, const char *name, size_t index, int64_t fallback)
@@ -126,8 +201,9 @@ static size_t draw_tokens(const cal_tensor *input, const cal_tensor *mask, bool 
     return count;
 }
 
-size_t cal_patches_draw(const cal_layer *layer, const cal_tensor *input, const cal_tensor *mask,
-                        uint64_t seed, size_t most, float *out)
+/* Writes up to `most` patches, and returns how many; 0 when the tensor does not fit the layer. */
+static size_t draw(const cal_layer *layer, const cal_tensor *input, const cal_tensor *mask,
+                   uint64_t seed, size_t most, float *out)
 {
     if (layer->is_conv)
         return draw_conv(layer, input, seed, most, out);
@@ -139,4 +215,41 @@ size_t cal_patches_draw(const cal_layer *layer, const cal_tensor *input, const c
         count += draw_tokens(input, mask, false, seed, CAL_MIN(most - count, count / 4 + 1),
                              out + count * columns);
     return count;
+}
+
+void cal_drawing_visit(void *drawing, size_t batch, size_t tap, const cal_tensor *tensor)
+{
+    const cal_drawing *self = drawing;
+    const cal_tensor *mask = cal_token_mask(&self->batches.batches[batch], tensor);
+    CAL_EACH (it, self->list.items, self->list.count)
+        CAL_EACH (reader, it->readers, it->reader_count) {
+            if ((*reader)->input->name != self->names[tap])
+                continue;
+            size_t *drawn = (self->exact ? it->drawn_exact : it->drawn) + batch;
+            float *place = self->exact ? it->exact : it->values;
+            *drawn += draw(*reader, tensor, mask, (self->first_batch + batch) << 20 | (*reader)->id,
+                           CAL_MIN(it->quota - *drawn, it->quota / it->reader_count),
+                           place + (batch * it->quota + *drawn) * it->width);
+        }
+}
+
+void cal_patches_gather(cal_patches *patches, size_t batches)
+{
+    size_t width = patches->width, patch_bytes = width * sizeof(float);
+    patches->count = 0;
+    for (size_t batch = 0; batch < batches; batch++) {
+        for (size_t nth = 0; nth < patches->drawn[batch]; nth++) {
+            size_t from = (batch * patches->quota + nth) * width, to = patches->count * width;
+            if (!cal_patch_is_usable(patches->values + from, width))
+                continue;
+            bool paired = patches->exact && patches->drawn[batch] == patches->drawn_exact[batch] &&
+                          cal_patch_is_usable(patches->exact + from, width);
+            if (patches->exact)
+                memmove(patches->exact + to, (paired ? patches->exact : patches->values) + from,
+                        patch_bytes);
+            memmove(patches->values + to, patches->values + from, patch_bytes);
+            patches->count++;
+        }
+        patches->drawn[batch] = patches->drawn_exact[batch] = 0;
+    }
 }

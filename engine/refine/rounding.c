@@ -3,6 +3,7 @@
 #include "engine/base/parallel.h"
 #include "engine/refine/block.h"
 
+#include <cblas.h>
 #include <math.h>
 
 enum { TILE = 16 };
@@ -17,26 +18,42 @@ typedef struct {
     float *block_errors; /* by block of the covariance and row of its group: the mean error */
 } rounder;
 
-static float factor_of(const rounder *self, size_t column)
+/* Spreads a row's scales and zero points over its columns. */
+static void spread_params(const cal_weights *weights, size_t row, size_t columns, float *scales,
+                          float *zero_points)
 {
-    const float *factors = self->request->factors;
-    return factors ? factors[column / self->layer->kernel] : 1;
+    const cal_qparams *params = cal_weights_row(weights, row), first = *params;
+    for (size_t k = 0; weights->row_params <= 1 && k < columns; k++) {
+        scales[k] = first.scale;
+        zero_points[k] = (float)first.zero_point;
+    }
+    for (size_t k = 0; weights->row_params > 1 && k < columns; k++) {
+        scales[k] = params[weights->slots[k]].scale;
+        zero_points[k] = (float)params[weights->slots[k]].zero_point;
+    }
 }
 
-static void round_to_nearest(const rounder *self)
+static void round_to_nearest(const rounder *self, cal_weights *weights)
 {
-    size_t columns = self->layer->columns;
-    const uint32_t *slots = self->weights->slots;
-    CAL_AUTO float *zero_points = cal_alloc(columns, sizeof *zero_points);
-    for (size_t row = 0; row < self->layer->rows; row++) {
-        const cal_qparams *params = cal_weights_row(self->weights, row);
+    const cal_layer *layer = self->layer;
+    size_t columns = layer->columns;
+    const float *means = self->request->means;
+    CAL_AUTO float *scales = cal_alloc(2 * columns, sizeof *scales);
+    float *zero_points = scales + columns, *errors = scales;
+    weights->mean_errors = means ? cal_alloc(layer->rows, sizeof *weights->mean_errors) : NULL;
+    for (size_t row = 0; row < layer->rows; row++) {
         const float *values = self->matrix + row * columns;
         float *levels = self->levels + row * columns;
-        for (size_t k = 0; k < columns; k++) {
-            levels[k] = values[k] / params[slots[k]].scale;
-            zero_points[k] = (float)params[slots[k]].zero_point;
-        }
-        cal_block_round(&self->weights->spec.grid, levels, zero_points, columns, levels);
+        spread_params(weights, row, columns, scales, zero_points);
+        for (size_t k = 0; k < columns; k++)
+            levels[k] = values[k] / scales[k];
+        cal_block_round(&weights->spec.grid, levels, zero_points, columns, levels);
+        if (!means)
+            continue;
+        for (size_t k = 0; k < columns; k++)
+            errors[k] = levels[k] * scales[k] - values[k];
+        weights->mean_errors[row] = cblas_sdot(
+            (int)columns, errors, 1, means + row * layer->groups / layer->rows * columns, 1);
     }
 }
 
@@ -123,7 +140,7 @@ static cal_status round_block(void *user, int thread, size_t index, cal_error *e
         .levels = memory + 3 * count,
         .targets = memory + 4 * count};
     load_block(self, place, &block);
-    CAL_TRY(cal_block_aim(&block, covariance->request.patches, err));
+    CAL_TRY(cal_block_aim(&block, self->request->patches, err));
     CAL_TRY(cal_block_compensate(&block, err));
     if (self->weights->rounding == CAL_ROUNDING_LEARNED)
         CAL_TRY(cal_block_learn(&block, err));
@@ -154,44 +171,6 @@ static cal_status round_blocks(const rounder *self, cal_weights *weights, cal_er
             weights->mean_errors[first_row + i] += errors[nth * group_rows + i];
     }
     return CAL_OK;
-}
-
-/* The mean of each column's input, or NULL. Moments know of padding, which channels do not. */
-static float *input_means(const rounder *self)
-{
-    const cal_layer *layer = self->layer;
-    const cal_patch_moments *moments = self->request->moments;
-    const cal_tensor_stats *stats = self->request->channel_stats;
-    if (!layer->plain || !(moments || (stats && cal_tensor_stats_summary(stats).channels ==
-                                                    cal_layer_input_channels(layer))))
-        return NULL;
-    size_t width = layer->groups * layer->columns;
-    float *means = cal_alloc(width, sizeof *means);
-    for (size_t k = 0; k < width; k++) {
-        double mean = moments ? moments->means[k] / factor_of(self, k)
-                              : cal_tensor_stats_channel_mean(stats, k / layer->kernel);
-        means[k] = isfinite(mean) ? (float)mean : 0;
-    }
-    if (self->weights->rotation.side)
-        cal_rotate_inputs(&self->weights->rotation, means, 1);
-    return means;
-}
-
-static float *mean_errors(const rounder *self)
-{
-    const cal_layer *layer = self->layer;
-    CAL_AUTO float *means = input_means(self);
-    float *errors = means ? cal_alloc(layer->rows, sizeof *errors) : NULL;
-    for (size_t row = 0; means && row < layer->rows; row++) {
-        const cal_qparams *params = cal_weights_row(self->weights, row);
-        const float *mean = means + row * layer->groups / layer->rows * layer->columns;
-        double sum = 0;
-        for (size_t k = 0, at = row * layer->columns; k < layer->columns; k++, at++)
-            sum += (self->levels[at] * params[self->weights->slots[k]].scale - self->matrix[at]) *
-                   mean[k];
-        errors[row] = (float)sum;
-    }
-    return errors;
 }
 
 /* Writes the weights, moving onto its level each that a QuantizeLinear would not send there.
@@ -258,23 +237,13 @@ cal_status cal_weights_round(const cal_layer *layer, const cal_rounding_request 
     CAL_AUTO float *levels = cal_try_alloc(layer->rows * layer->columns, sizeof *levels, err);
     if (!levels)
         return CAL_NO_MEMORY;
-    bool compensates = request->rounding > CAL_ROUNDING_NEAREST;
-    CAL_OWNED(cal_covariance) own = NULL;
-    cal_covariance_request from_moments = {.moments = request->moments,
-                                           .factors = request->factors,
-                                           .keep_hessians =
-                                               request->rounding == CAL_ROUNDING_LEARNED};
-    if (compensates && request->moments && request->moments->products)
-        CAL_TRY(cal_covariance_create(layer, &from_moments, &own, err));
-    rounder self = {layer, request, weights, matrix, levels, own ? own : request->covariance, NULL};
+    rounder self = {layer, request, weights, matrix, levels, request->covariance, NULL};
     weights->rounding = self.covariance ? request->rounding : CAL_ROUNDING_NEAREST;
     if (weights->rounding == CAL_ROUNDING_LEARNED && weights->spec.grid.type->is_float)
         weights->rounding = CAL_ROUNDING_COMPENSATED; /* its levels are not evenly spaced */
-    if (self.covariance) {
+    if (self.covariance)
         CAL_TRY(round_blocks(&self, weights, err));
-    } else {
-        round_to_nearest(&self);
-        weights->mean_errors = mean_errors(&self);
-    }
+    else
+        round_to_nearest(&self, weights);
     return store(&self, weights, err);
 }

@@ -3,7 +3,6 @@
 
 #include "engine/plan/weights.h"
 #include "engine/refine/covariance.h"
-#include "engine/refine/moments.h"
 
 typedef struct {
     cal_rounding rounding;
@@ -12,13 +11,11 @@ typedef struct {
     /* NULL, or where to write the values that the levels stand for, as the float weight has them.
      */
     float *values;
-    /* What is known of the input; each may be NULL. Without a covariance or moments, rounding is to
-     * the nearest. */
+    /* What is known of the input; each may be NULL. Without a covariance, rounding is to the
+     * nearest level. */
     const cal_covariance *covariance;
-    const cal_patch_moments *moments;
-    const float
-        *factors; /* by input channel: what it was divided by after the moments were taken */
-    const cal_tensor_stats *channel_stats;
+    const cal_patches *patches; /* to aim at the float model's outputs with, as block.h has them */
+    const float *means;         /* by column, for the mean errors of nearest rounding */
 } cal_rounding_request;
 
 /* Whether rounding with this covariance finds the scales anew, so that any will do until then. */

@@ -6,9 +6,6 @@
 #include "engine/replay/large.h"
 #include "engine/runtime/tap.h"
 
-/* For one batch, of which a replay may have 512. */
-enum { MOST_KEPT_BYTES = 64 << 10 };
-
 typedef struct {
     const cal_probe *probe;
     const cal_samples *samples;
@@ -32,16 +29,15 @@ static void cut_after(cal_model *model, const char *name)
 
 cal_status cal_probe_create(const cal_context *context, const cal_model *model,
                             const char *const *names, size_t count, cal_optimization optimization,
-                            bool keep_outputs, cal_probe **out, cal_error *err)
+                            bool observes, cal_probe **out, cal_error *err)
 {
     CAL_OWNED(cal_probe) probe = cal_alloc(1, sizeof *probe);
     probe->model = cal_model_clone(model);
     probe->context = context;
-    probe->keeps_outputs = keep_outputs;
-    if (count == 1 && !keep_outputs)
+    if (count == 1)
         cut_after(probe->model, names[0]);
     CAL_TRY(cal_taps_insert(probe->model, names, count, err));
-    cal_session_options options = {.optimization = optimization, .observes = keep_outputs};
+    cal_session_options options = {.optimization = optimization, .observes = observes};
     CAL_TRY(cal_session_create(context, probe->model, &options, &probe->session, err));
     *out = CAL_TAKE(probe);
     return CAL_OK;
@@ -68,16 +64,10 @@ static cal_status run_batch(void *user, int thread, size_t batch, cal_error *err
     (void)thread;
     pass own = *(const pass *)user;
     own.batch = batch;
-    CAL_SCOPED(cal_tensors) outputs = {0};
     cal_tap_sink sink = {.receive = forward, .user = &own};
     cal_batch *fed = &own.samples->batches[batch];
-    CAL_TRY(cal_session_run(own.probe->session, &fed->inputs, &sink, &outputs, err));
+    CAL_TRY(cal_session_run(own.probe->session, &fed->inputs, &sink, NULL, err));
     cal_large_release(fed);
-    size_t size_bytes = cal_tensors_bytes(&outputs);
-    if (own.probe->keeps_outputs && !fed->outputs.count && size_bytes <= MOST_KEPT_BYTES) {
-        fed->outputs = outputs;
-        outputs = (cal_tensors){0};
-    }
     return CAL_OK;
 }
 

@@ -82,7 +82,7 @@ static void warn_of_size(json_t *warnings, const cal_quantized *outcome)
 static double time_in(const cal_quantized *outcome, const cal_recipe *recipe,
                       const cal_layer *layer, cal_form form, const cal_settings *weights)
 {
-    cal_form_offer offer = {recipe, outcome->plan->network, layer, weights};
+    cal_form_offer offer = {recipe, outcome->plan->network, layer, weights, 0};
     const cal_form_spec *spec = cal_form_spec_of(layer->obstacle ? CAL_FORM_FLOAT : form);
     return spec->refusal(&offer) ? INFINITY : spec->time_ns(&offer, outcome->workload);
 }

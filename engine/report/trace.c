@@ -61,6 +61,10 @@ static void add_layer_fields(json_t *json, const cal_quantized *outcome, const c
     if (!planned->weights)
         return;
     json_object_set_new(json, "weight", weight_json(planned->owner, planned->weights));
+    const cal_rotation *rotation = &planned->weights->rotation;
+    if (rotation->side && cal_plan_choice(plan, layer)->form == CAL_FORM_STATIC)
+        json_object_update_new(json_array_get(json_object_get(json, "inputs"), 0),
+                               json_pack("{s:s, s:b}", "dtype", "uint8", "rotated", true));
     json_object_set_new(json, "bias_corrected", json_boolean(planned->bias_shift));
 }
 
@@ -89,7 +93,8 @@ json_t *cal_trace_layers(const cal_quantized *outcome)
             if (cal_is_activation(*input))
                 json_array_append_new(
                     inputs, activation_json(plan, *input, place->quantized,
-                                            plan->choices[op->id].form == CAL_FORM_DYNAMIC));
+                                            plan->choices[op->id].rounds_input &&
+                                                plan->choices[op->id].form != CAL_FORM_STATIC));
         json_t *json = json_pack("{s:o, s:o, s:b, s:s, s:o}", "name", cal_json_text(op->node->name),
                                  "type", cal_json_text(op->node->op_type), "quantized",
                                  layer ? cal_plan_quantizes(plan, layer) : place->quantized,
@@ -203,14 +208,11 @@ json_t *cal_trace_recipe(const cal_plan *plan)
 {
     cal_recipe recipe = plan->recipe;
     json_auto_t *overrides = NULL;
-    json_auto_t *none = json_array();
     if (recipe.calibrated && recipe.activations.method == CAL_METHOD_AUTO) {
         overrides = overrides_with_methods(plan);
         recipe.overrides = json_object_size(overrides) ? overrides : NULL;
         recipe.activations.method = CAL_METHOD_MINMAX;
     }
-    if (!recipe.keep_float)
-        recipe.keep_float = none;
     settle_sides(plan, &recipe);
     return cal_recipe_json(&recipe);
 }

@@ -1,7 +1,5 @@
 #include "engine/rewrite/rotation.h"
 
-enum { OPSET_AXES_AS_INPUT = 18 };
-
 /* Short names, because a decoder has hundreds of these nodes. */
 static cal_node *add(cal_rewriter *self, cal_graph *graph, const char *op_type, const char *first,
                      const char *second)
@@ -71,33 +69,4 @@ cal_node *cal_rewrite_rows_back(cal_rewriter *self, cal_graph *graph, const cal_
                                 const char *rows)
 {
     return scale(self, graph, rotation, mix(self, graph, rotation->side, rows));
-}
-
-static cal_node *divide_by_lengths(cal_rewriter *self, cal_graph *graph, const char *name)
-{
-    int64_t last = -1;
-    bool as_input = cal_model_opset(self->model) >= OPSET_AXES_AS_INPUT;
-    cal_tensor axes = {NULL, CAL_I64, {1, {1}}, &last};
-    cal_node *lengths =
-        add(self, graph, "ReduceL2", name, as_input ? constant(self, "axes", 0, axes) : NULL);
-    if (!as_input)
-        cal_attr_set_ints(self->model, lengths, "axes", &last, 1);
-    /* A row may be all zeros, and the squares of tiny values vanish. */
-    cal_tensor least = {NULL, CAL_F32, {0}, &(float){1e-18F}};
-    lengths = add(self, graph, "Add", lengths->output[0], constant(self, "least", 0, least));
-    return add(self, graph, "Div", name, lengths->output[0]);
-}
-
-const char *cal_rewrite_even_rows(cal_rewriter *self, const cal_layer *layer)
-{
-    /* A Gemm that adds more than a bias keeps it, and that must not be multiplied. */
-    if (!self->plan->layers[layer->id].weights->rotation.uneven || !layer->takes_bias)
-        return NULL;
-    const cal_op *op = cal_rewriter_op(self, layer);
-    const char *key = cal_arena_format(self->model->arena, "even %s", op->node->input[0]);
-    if (!cal_map_has(&self->shared, key))
-        cal_map_put(&self->shared, key, divide_by_lengths(self, op->graph, op->node->input[0]));
-    const cal_node *division = cal_map_get(&self->shared, key);
-    cal_node_set_input(self->model, op->node, 0, division->output[0]);
-    return division->input[1];
 }

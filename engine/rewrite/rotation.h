@@ -9,8 +9,3 @@ void cal_rewrite_rotated_input(cal_rewriter *self, const cal_layer *layer);
 /* Turns rows of a rotated weight back, and returns the node that gives them. */
 cal_node *cal_rewrite_rows_back(cal_rewriter *self, cal_graph *graph, const cal_rotation *rotation,
                                 const char *rows);
-
-/* One scale for a whole tensor has no room for rows of very different lengths. If the layer's input
- * has them, divides each by its length and returns the lengths, for the product to be multiplied
- * by. Otherwise NULL. */
-const char *cal_rewrite_even_rows(cal_rewriter *self, const cal_layer *layer);

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { ANY_GRID = -1, MOST_FILLED = 256 };
+enum { MOST_FILLED = 64 };
 
 void cal_assignment_clear(cal_assignment *assignment)
 {
@@ -13,11 +13,13 @@ void cal_assignment_clear(cal_assignment *assignment)
     *assignment = (cal_assignment){0};
 }
 
-void cal_assignment_take(cal_assignment *to, cal_assignment *from)
+void cal_assignment_copy(const cal_menu *menu, cal_assignment *to, const cal_assignment *from)
 {
-    free(to->picks);
-    *to = *from;
-    *from = (cal_assignment){0};
+    if (!to->picks)
+        to->picks = cal_alloc(menu->unit_count, sizeof(cal_option *));
+    for (size_t i = 0; i < menu->unit_count; i++)
+        to->picks[i] = from->picks[i];
+    to->total = from->total;
 }
 
 static bool is_paid(const cal_coupling *coupling, const cal_assignment *assignment)
@@ -48,50 +50,100 @@ cal_assignment cal_assign_first(const cal_menu *menu)
     return assignment;
 }
 
-/* Tied layers share their weights if these agree. */
-static int64_t grid_of(const cal_option *option)
-{
-    return option->form == CAL_FORM_FLOAT
-               ? 0
-               : (option->weights.group_size * 64 + option->weights.type->dtype) * 64 +
-                     cal_qtype_stored_bits(option->weights.type);
-}
-
-/* The unit's cheapest option on one side of the cut, or NULL. */
-static const cal_option *cheapest(const cal_unit *unit, bool placed, int64_t grid,
-                                  const cal_price *rates)
-{
-    const cal_option *best = NULL;
-    CAL_EACH (option, unit->options, unit->option_count)
-        if (option->placed == placed && !option->withdrawn &&
-            (grid == ANY_GRID || unit->option_count == 1 || grid_of(option) == grid) &&
-            (!best ||
-             cal_price_worth(&option->price, rates) < cal_price_worth(&best->price, rates)))
-            best = option;
-    return best;
-}
+/* Chooses each unit's option for one side of the cut. */
+typedef struct {
+    const cal_menu *menu;
+    const cal_price *rates;
+    bool placed;
+    const cal_option **picks; /* by unit; NULL for one that cannot be on this side */
+} picker;
 
 static double worth(const cal_option *option, const cal_price *rates)
 {
     return option ? cal_price_worth(&option->price, rates) : INFINITY;
 }
 
-static int64_t choose_grid(const cal_unit *first, const cal_price *rates)
+static bool is_offered(const cal_menu *menu, const cal_option *option)
 {
-    int64_t best = ANY_GRID;
-    double least = INFINITY;
-    CAL_EACH (option, first->options, first->next_tied ? first->option_count : 0) {
-        int64_t grid = grid_of(option);
-        double sum = 0;
-        for (const cal_unit *unit = first; unit; unit = unit->next_tied)
-            sum += fmin(worth(cheapest(unit, true, grid, rates), rates),
-                        worth(cheapest(unit, false, grid, rates), rates));
-        if (sum < least) {
-            least = sum;
-            best = grid;
-        }
-    }
+    return !option->withdrawn && (menu->narrow_weights || !option->narrow);
+}
+
+/* Whether two layers can read one weight. */
+static bool share_weight(const cal_option *a, const cal_option *b)
+{
+    if (a->form == CAL_FORM_FLOAT || b->form == CAL_FORM_FLOAT)
+        return a->form == b->form;
+    return a->weights.type == b->weights.type && a->weights.group_size == b->weights.group_size &&
+           a->rotation == b->rotation;
+}
+
+/* Whether the first can read an input that is rotated or smoothed as the second wants it. */
+static bool share_input(const cal_option *a, const cal_option *b)
+{
+    return (a->rotation == b->rotation && a->smoothed == b->smoothed) ||
+           (!a->rotation && cal_form_spec_of(a->form)->loads_floats);
+}
+
+static bool can_be_placed(const cal_menu *menu, const cal_unit *unit)
+{
+    CAL_EACH (option, unit->options, unit->option_count)
+        if (option->placed && is_offered(menu, option))
+            return true;
+    return false;
+}
+
+/* The unit's cheapest option that goes with `input` and, unless that is NULL, with `weight`. A unit
+ * without a choice goes with any. */
+static const cal_option *cheapest(const picker *self, const cal_unit *unit, const cal_option *input,
+                                  const cal_option *weight)
+{
+    if (unit->option_count == 1)
+        return unit->options;
+    bool placed = self->placed && can_be_placed(self->menu, unit);
+    const cal_option *best = NULL;
+    CAL_EACH (option, unit->options, unit->option_count)
+        if (option->placed == placed && is_offered(self->menu, option) &&
+            (!weight || share_weight(option, weight)) && share_input(option, input) &&
+            worth(option, self->rates) < worth(best, self->rates))
+            best = option;
     return best;
+}
+
+/* What the units that share a weight are worth at least. With `keep`, it notes their picks. */
+static double pick_tied(const picker *self, const cal_unit *first, const cal_option *input,
+                        bool keep)
+{
+    const cal_option *weight = NULL;
+    double least =
+        first->next_tied ? INFINITY : worth(cheapest(self, first, input, NULL), self->rates);
+    CAL_EACH (option, first->options, first->next_tied ? first->option_count : 0) {
+        double sum = is_offered(self->menu, option) && share_input(option, input) ? 0 : INFINITY;
+        for (const cal_unit *unit = first; unit && sum < least; unit = unit->next_tied)
+            sum += worth(cheapest(self, unit, input, option), self->rates);
+        weight = sum < least ? option : weight;
+        least = fmin(sum, least);
+    }
+    for (const cal_unit *unit = first; unit && keep; unit = unit->next_tied)
+        self->picks[unit - self->menu->units] = cheapest(self, unit, input, weight);
+    return least;
+}
+
+/* Tries each way to treat the input that the siblings share. */
+static void pick_siblings(const picker *self, const cal_unit *first)
+{
+    cal_option best = {0}, input = {.smoothed = true};
+    double least = INFINITY;
+    bool has_choice = first->study || first->site;
+    for (size_t nth = 0; has_choice && nth <= CAL_ROTATION_SIDES; nth++) {
+        double sum = 0;
+        for (const cal_unit *unit = first; unit; unit = unit->next_sibling)
+            sum += pick_tied(self, unit, &input, false);
+        best = sum < least ? input : best;
+        least = fmin(sum, least);
+        input = (cal_option){.rotation = cal_rotation_sides[nth % CAL_ROTATION_SIDES]};
+    }
+    for (const cal_unit *unit = first; unit; unit = unit->next_sibling)
+        pick_tied(self, unit, isfinite(least) || !has_choice ? &best : unit->options, true);
 }
 
 /* One node that stands for any of the units: it is on their side as soon as one of them is. */
@@ -121,38 +173,64 @@ static void add_coupling(cal_cut *cut, const cal_coupling *coupling, const cal_p
                 coupling->forbidden ? forbidden_worth : cal_price_worth(&coupling->price, rates));
 }
 
+/* Adds what the unit gains by being placed. Tied units that have that choice make it together. */
+static void add_unit(cal_cut *cut, const cal_menu *menu, const cal_unit *unit,
+                     const cal_option **sides[2], const cal_price *rates)
+{
+    size_t number = (size_t)(unit - menu->units), node = CAL_CUT_FIRST_NODE + number;
+    const cal_option **unplaced = &sides[false][number], **placed = &sides[true][number];
+    if (!*unplaced)
+        *unplaced = *placed ? *placed : unit->options;
+    if (!*placed)
+        *placed = *unplaced;
+    bool either = (*unplaced)->placed != (*placed)->placed;
+    double gain = either              ? worth(*unplaced, rates) - worth(*placed, rates)
+                  : (*placed)->placed ? INFINITY
+                                      : -INFINITY;
+    cal_cut_add(cut, CAL_CUT_SOURCE, node, gain);
+    cal_cut_add(cut, node, CAL_CUT_SINK, -gain);
+    const cal_unit *next = unit->next_tied;
+    while (either && next && !(next->option_count > 1 && can_be_placed(menu, next)))
+        next = next->next_tied;
+    if (either && next) {
+        size_t other = CAL_CUT_FIRST_NODE + (size_t)(next - menu->units);
+        cal_cut_add(cut, node, other, forbidden_worth);
+        cal_cut_add(cut, other, node, forbidden_worth);
+    }
+}
+
 cal_assignment cal_assign(const cal_menu *menu, cal_price rates)
 {
-    CAL_AUTO const cal_option *(*sides)[2] = cal_alloc(menu->unit_count, sizeof *sides);
-    CAL_SCOPED(cal_cut) cut = {.node_count = CAL_CUT_FIRST_NODE + menu->unit_count};
-    CAL_EACH (first, menu->units, menu->unit_count) {
-        int64_t grid = first->follows ? ANY_GRID : choose_grid(first, &rates);
-        for (const cal_unit *unit = first; unit && !first->follows; unit = unit->next_tied) {
-            size_t number = (size_t)(unit - menu->units);
-            const cal_option **own = sides[number];
-            own[false] = cheapest(unit, false, grid, &rates);
-            own[true] = cheapest(unit, true, grid, &rates);
-            if (!own[false] && !own[true])
-                own[unit->options->placed] = unit->options;
-            double gain = worth(own[false], &rates) - worth(own[true], &rates);
-            cal_cut_add(&cut, CAL_CUT_SOURCE, CAL_CUT_FIRST_NODE + number, gain);
-            cal_cut_add(&cut, CAL_CUT_FIRST_NODE + number, CAL_CUT_SINK, -gain);
-        }
+    size_t count = menu->unit_count;
+    CAL_AUTO const cal_option **picks = cal_alloc(2 * count, sizeof(cal_option *));
+    const cal_option **sides[2] = {picks, picks + count};
+    CAL_SCOPED(cal_cut) cut = {.node_count = CAL_CUT_FIRST_NODE + count};
+    CAL_EACH (unit, menu->units, count) {
+        for (int placed = 0; placed < 2 && !unit->follows && !unit->is_sibling; placed++)
+            pick_siblings(&(picker){menu, &rates, placed, sides[placed]}, unit);
+        add_unit(&cut, menu, unit, sides, &rates);
     }
     CAL_EACH (coupling, menu->couplings, menu->coupling_count)
         add_coupling(&cut, coupling, &rates);
     CAL_AUTO bool *placed = cal_cut_solve(&cut);
-    cal_assignment assignment = {.picks = cal_alloc(menu->unit_count, sizeof(cal_option *)),
-                                 .rates = rates};
-    for (size_t i = 0; i < menu->unit_count; i++)
-        assignment.picks[i] = sides[i][placed[CAL_CUT_FIRST_NODE + i]];
+    cal_assignment assignment = {.picks = cal_alloc(count, sizeof(cal_option *))};
+    CAL_EACH (first, menu->units, count) {
+        /* A table follows the layer that shares it to whichever side that is on. */
+        bool side = false;
+        for (const cal_unit *unit = first; unit && !first->follows; unit = unit->next_tied)
+            side |= placed[CAL_CUT_FIRST_NODE + (size_t)(unit - menu->units)];
+        for (const cal_unit *unit = first; unit && !first->follows; unit = unit->next_tied) {
+            size_t i = (size_t)(unit - menu->units);
+            assignment.picks[i] = sides[side][i];
+        }
+    }
     cal_assignment_sum(menu, &assignment);
     return assignment;
 }
 
-void cal_assignment_fill(const cal_menu *menu, cal_assignment *assignment, double max_bytes)
+void cal_assignment_fill(const cal_menu *menu, cal_assignment *assignment, cal_price rates,
+                         double max_bytes)
 {
-    cal_price rates = assignment->rates;
     rates.bytes = 0;
     for (int step = 0; step < MOST_FILLED; step++) {
         const cal_option *best = NULL, **replaced = NULL;
@@ -164,8 +242,8 @@ void cal_assignment_fill(const cal_menu *menu, cal_assignment *assignment, doubl
                       unit->follows || unit->next_tied ? 0 : unit->option_count) {
                 double added = option->price.bytes - now->price.bytes;
                 double gain = (worth(now, &rates) - worth(option, &rates)) / fmax(added, 1);
-                if (option->placed == now->placed && !option->withdrawn && added <= left &&
-                    gain > best_gain) {
+                if (option->placed == now->placed && is_offered(menu, option) &&
+                    share_input(option, now) && added <= left && gain > best_gain) {
                     best_gain = gain;
                     best = option;
                     replaced = &assignment->picks[i];
@@ -192,6 +270,15 @@ bool cal_assignment_quantizes(const cal_menu *menu, const cal_assignment *assign
 {
     for (size_t i = 0; i < menu->unit_count; i++)
         if (menu->units[i].layer && assignment->picks[i]->form != CAL_FORM_FLOAT)
+            return true;
+    return false;
+}
+
+bool cal_assignment_has_few_bits(const cal_menu *menu, const cal_assignment *assignment)
+{
+    for (size_t i = 0; i < menu->unit_count; i++)
+        if (menu->units[i].study && assignment->picks[i]->form != CAL_FORM_FLOAT &&
+            cal_qtype_stored_bits(assignment->picks[i]->weights.type) < 8)
             return true;
     return false;
 }

@@ -7,12 +7,10 @@
 typedef struct {
     const cal_option **picks; /* by unit */
     cal_price total;
-    cal_price rates; /* that it was found with; zero for the menu's own plan */
 } cal_assignment;
 
 void cal_assignment_clear(cal_assignment *assignment);
-/* Moves `from` into `to`. */
-void cal_assignment_take(cal_assignment *to, cal_assignment *from);
+void cal_assignment_copy(const cal_menu *menu, cal_assignment *to, const cal_assignment *from);
 
 /* What the menu's plan has. */
 cal_assignment cal_assign_first(const cal_menu *menu);
@@ -22,10 +20,12 @@ cal_assignment cal_assign_first(const cal_menu *menu);
 cal_assignment cal_assign(const cal_menu *menu, cal_price rates);
 
 /* Spends the bytes that are left under a cap on the layers where they save most noise. */
-void cal_assignment_fill(const cal_menu *menu, cal_assignment *assignment, double max_bytes);
+void cal_assignment_fill(const cal_menu *menu, cal_assignment *assignment, cal_price rates,
+                         double max_bytes);
 
 /* Sets the total again, after a change of the picks or of the menu's prices. */
 void cal_assignment_sum(const cal_menu *menu, cal_assignment *assignment);
 /* Whether every layer has the same option in both. */
 bool cal_assignments_agree(const cal_menu *menu, const cal_assignment *a, const cal_assignment *b);
 bool cal_assignment_quantizes(const cal_menu *menu, const cal_assignment *assignment);
+bool cal_assignment_has_few_bits(const cal_menu *menu, const cal_assignment *assignment);

@@ -63,50 +63,36 @@ void cal_input_round(const cal_tensor *tensor, const cal_quantizer *quantizer)
     }
 }
 
-void cal_input_errors_add(const cal_tensor *tensor, const cal_quantizer *quantizer,
-                          double own[CAL_INPUT_ROUNDINGS])
+double cal_input_error(const cal_tensor *tensor, const cal_quantizer *quantizer)
 {
     const float *values = tensor->data;
     size_t count = cal_shape_count(&tensor->shape), step = (count / MOST_SURVEYED | 1) * BLOCK;
     size_t stride = quantizer ? channel_stride(&tensor->shape, quantizer->axis) : 1;
-    cal_grid grid = run_time_grid();
-    cal_qparams whole = run_time_params(tensor);
-    double power = 0, errors[CAL_INPUT_ROUNDINGS] = {0};
+    cal_grid grid = quantizer ? quantizer->request.grid : run_time_grid();
+    cal_qparams whole = quantizer ? *quantizer->params : run_time_params(tensor);
+    double power = 0, error = 0;
     for (size_t first = 0; first < count; first += step) {
-        size_t end = CAL_MIN(first + BLOCK, count);
-        float peak = 1e-30F;
-        for (size_t i = first; i < end; i++)
-            peak = fmaxf(peak, fabsf(values[i]));
-        for (size_t i = first; i < end; i++) {
-            float results[CAL_INPUT_ROUNDINGS] = {
-                [CAL_INPUT_AS_PLACED] = quantizer
-                                            ? rounded(&quantizer->request.grid,
-                                                      params_at(quantizer, stride, i), values[i])
-                                            : values[i],
-                [CAL_INPUT_ONE_SCALE] = rounded(&grid, whole, values[i]),
-                [CAL_INPUT_BLOCKS] = rounded(&grid, (cal_qparams){peak / 127, 128}, values[i])};
-            power += (double)values[i] * values[i];
-            for (size_t way = 0; way < CAL_INPUT_ROUNDINGS; way++)
-                errors[way] += (double)(results[way] - values[i]) * (results[way] - values[i]);
+        for (size_t i = first; i < CAL_MIN(first + BLOCK, count); i++) {
+            cal_qparams params = quantizer ? params_at(quantizer, stride, i) : whole;
+            float value =
+                quantizer ? fminf(fmaxf(values[i], quantizer->useful.low), quantizer->useful.high)
+                          : values[i];
+            power += (double)value * value;
+            error += pow(rounded(&grid, params, value) - value, 2);
         }
     }
-    for (size_t way = 0; way < CAL_INPUT_ROUNDINGS; way++)
-        own[way] += isfinite(errors[way] / power) ? errors[way] / power : 0;
+    return isfinite(error / power) ? error / power : 0;
 }
 
-cal_weight_error cal_weight_error_create(const cal_weighted_layer *layer)
+cal_weight_error cal_weight_error_create(const cal_unit *unit)
 {
-    cal_weight_error error = {.axis = layer->moments ? layer->layer->output_axis : 0};
-    error.channels = error.axis ? layer->layer->rows : 1;
+    const cal_layer *layer = unit->layer;
+    cal_weight_error error = {.axis = layer->plain && unit->study ? layer->output_axis : 0};
+    error.channels = error.axis ? layer->rows : 1;
     error.noise = cal_alloc(error.channels, sizeof *error.noise);
     error.power = cal_alloc(error.channels, sizeof *error.power);
-    for (size_t c = 0; error.axis && c < error.channels; c++)
-        error.noise[c] = cal_row_noise(layer, c).noise;
-    if (!error.axis) {
-        cal_weight_spec grid = cal_reference_grid();
-        cal_row_power sums = cal_weight_noise(layer, &grid);
-        *error.noise = sums.noise / sums.signal;
-    }
+    double relative = cal_noise_of_probe(unit, error.axis ? error.noise : NULL).relative;
+    *error.noise = error.axis ? *error.noise : relative;
     return error;
 }
 

@@ -1,14 +1,12 @@
 /* Adds the errors of rounding to float tensors, in place. */
 #pragma once
 
-#include "engine/rewrite/forms/forms.h"
-#include "engine/search/weight_noise.h"
+#include "engine/search/noise.h"
 
 /* Rounds to the quantizer's grid or, for NULL, to eight bits between the tensor's extremes. */
 void cal_input_round(const cal_tensor *tensor, const cal_quantizer *quantizer);
-/* Adds to `own` the error's power over the tensor's, for each way of rounding it. */
-void cal_input_errors_add(const cal_tensor *tensor, const cal_quantizer *quantizer,
-                          double own[CAL_INPUT_ROUNDINGS]);
+/* The power of the error that this would add, over the tensor's. */
+double cal_input_error(const cal_tensor *tensor, const cal_quantizer *quantizer);
 
 /* Stands in for a weight's rounding error, at the layer's result. The real error is a fixed linear
  * function of the input, so it is loud where the input is and does not average out over positions.
@@ -21,7 +19,7 @@ typedef struct {
     double count;  /* of those in each channel */
 } cal_weight_error;
 
-cal_weight_error cal_weight_error_create(const cal_weighted_layer *layer);
+cal_weight_error cal_weight_error_create(const cal_unit *unit);
 void cal_weight_error_clear(cal_weight_error *error);
 
 /* Every tensor is surveyed before any is changed. Finishing gives the error's share of the power.

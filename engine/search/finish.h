@@ -1,7 +1,8 @@
 /* The model that a user gets of a plan: rewritten, and then finished by the passes. */
 #pragma once
 
-#include "engine/search/trial.h"
+#include "engine/builder/build.h"
+#include "engine/check/judge.h"
 
 /* Zero is empty. */
 typedef struct {

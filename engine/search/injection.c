@@ -44,7 +44,7 @@ static const char *tapped_tensor(const cal_plan *plan, const cal_rounding_site *
                                  cal_model *model, const cal_index *index)
 {
     const cal_value *value = &index->values[site->value->id];
-    if (site->layer ||
+    if (site->unit ||
         (value->producer && site->quantizer && plan->placement->values[value->id].at_source &&
          !cal_role_moves_data(plan->network->roles[value->producer->id])))
         return value->name;
@@ -64,13 +64,13 @@ static void receive(void *user, size_t tap, const cal_tensor *tensor, const cal_
     cal_injection *self = user;
     for (size_t i = self->first_site[tap]; i < self->first_site[tap + 1]; i++) {
         cal_rounding_site *site = &self->request.sites[i];
-        if (self->surveying && site->layer) {
+        if (self->surveying && site->unit) {
             cal_weight_error_survey(&self->weights[i], tensor);
         } else if (self->surveying) {
             self->calls[i]++;
-            cal_input_errors_add(tensor, site->quantizer, site->own);
+            site->own += cal_input_error(tensor, site->quantizer);
         } else if (i >= self->first && i < self->end) {
-            if (site->layer)
+            if (site->unit)
                 cal_weight_error_apply(&self->weights[i], tensor);
             else
                 cal_input_round(tensor, site->quantizer);
@@ -108,22 +108,16 @@ cal_status cal_injection_create(const cal_injection_request *request, cal_inject
     *self = (cal_injection){*request, .first_site = cal_alloc(count + 1, sizeof(size_t)),
                             .weights = cal_alloc(count, sizeof(cal_weight_error)),
                             .calls = cal_alloc(count, sizeof(double)), .surveying = true};
-    for (size_t i = 0; i < count; i++) {
-        if (!request->sites[i].layer)
-            continue;
-        cal_weighted_layer layer =
-            cal_weighted_layer_of(request->model, request->moments, request->sites[i].layer);
-        self->weights[i] = cal_weight_error_create(&layer);
-    }
+    for (size_t i = 0; i < count; i++)
+        if (request->sites[i].unit)
+            self->weights[i] = cal_weight_error_create(request->sites[i].unit);
     CAL_TRY(open_session(self, err));
     CAL_TRY(cal_injection_measure(self, 0, 0, &(double){0}, err));
     self->surveying = false;
     for (size_t i = 0; i < count; i++) {
         cal_rounding_site *site = &request->sites[i];
-        CAL_EACH (own, site->own, CAL_INPUT_ROUNDINGS)
-            *own /= fmax(self->calls[i], 1);
-        if (site->layer)
-            *site->own = cal_weight_error_finish(&self->weights[i]);
+        site->own = site->unit ? cal_weight_error_finish(&self->weights[i])
+                               : site->own / fmax(self->calls[i], 1);
     }
     *out = CAL_TAKE(self);
     return CAL_OK;

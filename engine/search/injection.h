@@ -3,17 +3,14 @@
 #pragma once
 
 #include "engine/check/judge.h"
-#include "engine/rewrite/forms/forms.h"
-#include "engine/search/weight_noise.h"
+#include "engine/search/menu.h"
 
-/* One rounding: of a layer's weight to the reference grid, or of an activation. */
+/* One rounding: of a layer as noise.h probes it, or of an activation. */
 typedef struct {
-    const cal_layer *layer;         /* NULL for an activation */
+    const cal_unit *unit;           /* NULL for an activation */
     const cal_value *value;         /* the activation, or the layer's result */
     const cal_quantizer *quantizer; /* NULL for a scale that is found at run time */
-    /* The error's power over the tensor's own, as the first run shows it. An activation has one for
-     * each way to round it, with its quantizer's under CAL_INPUT_AS_PLACED. */
-    double own[CAL_INPUT_ROUNDINGS];
+    double own; /* the error's power over the tensor's, as the first run shows it */
 } cal_rounding_site;
 
 typedef struct {
@@ -21,8 +18,6 @@ typedef struct {
     const cal_judge *judge;
     size_t batches; /* of the judge's, for each run */
     const cal_plan *plan;
-    const cal_float_model *model;
-    const cal_moment_set *moments;
     cal_rounding_site *sites; /* those of one tensor follow each other */
     size_t site_count;
 } cal_injection_request;

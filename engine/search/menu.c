@@ -2,6 +2,7 @@
 
 #include "engine/plan/kinds/kinds.h"
 #include "engine/price/passes.h"
+#include "engine/search/assign.h"
 
 #include <stdlib.h>
 
@@ -46,21 +47,30 @@ static void add_layer(cal_menu *menu, const cal_menu_request *request, const cal
 {
     const cal_network *network = request->plan->network;
     menu->float_time_ns += cal_price_ns(menu->recipe.target->prices,
-                                        layer->kind->work(layer, request->workload, false));
+                                        layer->kind->work(layer, request->workload, false)) +
+                           cal_menu_decoding_ns(request, layer, 32);
     if (network->layer_of[layer->op->id] != layer)
         return;
     cal_unit *unit = menu->unit_of[layer->op->id] = &menu->units[menu->unit_count++];
-    *unit =
-        (cal_unit){.op = layer->op,
-                   .layer = layer,
-                   .asked = cal_plan_choice(
-                       request->asked, cal_network_counterpart(request->asked->network, layer))};
+    *unit = (cal_unit){.op = layer->op,
+                       .layer = layer,
+                       .asked = cal_plan_choice(
+                           request->asked, cal_network_counterpart(request->asked->network, layer)),
+                       .study = cal_study_of(request->study, layer),
+                       .site = cal_map_get(&menu->float_model->input_sites, layer->op->node->name)};
     cal_unit *earlier = layer->first_tied ? menu->unit_of[layer->first_tied->op->id] : NULL;
     while (earlier && earlier->next_tied)
         earlier = earlier->next_tied;
     if (earlier && earlier != unit) {
         earlier->next_tied = unit;
         unit->follows = true;
+    }
+    for (cal_unit *other = unit; unit->study && !unit->follows && other-- > menu->units;) {
+        if (other->study == unit->study && !other->follows) {
+            other->next_sibling = unit;
+            unit->is_sibling = true;
+            break;
+        }
     }
     cal_menu_add_options(menu, request, unit, all_multiply_adds);
 }
@@ -77,7 +87,6 @@ cal_menu *cal_menu_create(const cal_menu_request *request)
                        .units = cal_alloc(ops, sizeof(cal_unit)),
                        .unit_of = cal_alloc(ops, sizeof(cal_unit *))};
     menu->recipe.layers = asked->layers;
-    menu->recipe.keep_float = asked->keep_float;
     double all_multiply_adds = 0;
     CAL_EACH (layer, network->layers, network->layer_count)
         all_multiply_adds += layer->kind->multiply_adds(layer, request->workload);
@@ -87,6 +96,7 @@ cal_menu *cal_menu_create(const cal_menu_request *request)
         if (!network->layer_of[op->id])
             add_operator(menu, request, op);
     cal_menu_add_couplings(menu, request);
+    cal_menu_sum(menu);
     return menu;
 }
 
@@ -107,21 +117,17 @@ void cal_menu_free(cal_menu *menu)
     free(menu);
 }
 
-bool cal_menu_has_choice(const cal_menu *menu)
+void cal_menu_sum(cal_menu *menu)
 {
-    CAL_EACH (unit, menu->units, menu->unit_count)
-        if (unit->layer && unit->option_count > 1)
-            return true;
-    return false;
+    CAL_SCOPED(cal_assignment) first = cal_assign_first(menu);
+    menu->first = first.total;
 }
 
 void cal_menu_scale_noise(cal_menu *menu, double factor)
 {
-    CAL_EACH (unit, menu->units, menu->unit_count) {
-        unit->smoothing.noise *= factor;
+    CAL_EACH (unit, menu->units, menu->unit_count)
         CAL_EACH (option, unit->options, unit->option_count)
             option->price.noise *= factor;
-    }
     CAL_EACH (coupling, menu->couplings, menu->coupling_count)
         coupling->price.noise *= factor;
     menu->fixed.noise *= factor;

@@ -2,12 +2,15 @@
 #include "engine/builder/choices.h"
 #include "engine/plan/kinds/kinds.h"
 #include "engine/plan/quantizer.h"
+#include "engine/price/passes.h"
 #include "engine/search/menu.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { UNPACKING_BYTES = 450 }; /* of the nodes that join the low and the high bits of a weight */
+/* Of the nodes that rotate an input, of those that join the low and the high bits of a weight, and
+ * of the table that all such weights share, which about a quarter of the layers are taken to be. */
+enum { ROTATING_BYTES = 400, UNPACKING_BYTES = 450, TABLE_BYTES = 2048 };
 
 bool cal_option_spec(const cal_recipe *recipe, const cal_layer *layer, const cal_option *option,
                      cal_weight_spec *out)
@@ -16,14 +19,19 @@ bool cal_option_spec(const cal_recipe *recipe, const cal_layer *layer, const cal
     cal_quantizer input = {.request =
                                cal_request_resolve(recipe, (cal_settings){0}, (cal_hints){0}),
                            .params = &(cal_qparams){1, 0}};
-    cal_layer_choice choice = {.form = option->form, .weights = option->weights};
+    cal_layer_choice choice = {
+        .form = option->form,
+        .weights = option->weights,
+        .rounds_input = cal_form_spec_of(option->form)->scales_input && !option->placed &&
+                        (option->form != CAL_FORM_STATIC || recipe->calibrated)};
     return cal_weight_spec_resolve(recipe, layer, &choice, option->placed ? &input : NULL, out,
                                    &unused) == CAL_OK;
 }
 
 static double bytes_of(const cal_layer *layer, const cal_option *option,
-                       const cal_weight_spec *spec, bool follows)
+                       const cal_weight_spec *spec, size_t layer_count)
 {
+    bool follows = layer->first_tied && layer->first_tied != layer;
     const cal_form_spec *form = cal_form_spec_of(option->form);
     double count = (double)(layer->rows * layer->columns);
     if (!spec->grid.type) /* it stays in float */
@@ -40,7 +48,7 @@ static double bytes_of(const cal_layer *layer, const cal_option *option,
                                         : 1;
     int bits = cal_qtype_stored_bits(spec->grid.type);
     if (bits < spec->grid.type->bits) {
-        bytes += UNPACKING_BYTES;
+        bytes += UNPACKING_BYTES + TABLE_BYTES * fmin(4 / (double)layer_count, 1);
         bits = layer->rows * layer->columns % 8 ? spec->grid.type->bits : bits;
     }
     return bytes + count * bits / 8 + scales * (spec->half_scales ? 2 : 4);
@@ -57,10 +65,38 @@ static double float_share_of(const cal_menu *menu, const cal_menu_request *reque
                        : 0;
     if (!menu->any_form)
         return option->form == CAL_FORM_FLOAT ? share : option->wide ? share / 2 : 0;
-    double least = layer->weight ? 1 / (double)request->plan->network->layer_count : 0;
+    bool counts = layer->weight && (!layer->first_tied || layer->first_tied == layer);
+    double least = counts ? 1 / (double)request->plan->network->layer_count : 0;
     if (option->form == CAL_FORM_FLOAT)
         return layer->weight ? fmax(share, least) : 0;
     return option->weights.type->bits > 8 ? least / 2 : 0;
+}
+
+double cal_menu_decoding_ns(const cal_menu_request *request, const cal_layer *layer, int bits)
+{
+    return request->generates && layer->weight
+               ? cal_price_decoding_ns(layer->kind->multiply_adds(layer, request->workload), bits)
+               : 0;
+}
+
+/* The layers that read one input share what is done to it. */
+static void price_input(const cal_menu *menu, const cal_menu_request *request, const cal_unit *unit,
+                        cal_option *option)
+{
+    const cal_prices *prices = menu->recipe.target->prices;
+    const cal_layer *layer = unit->layer;
+    double values =
+        cal_workload_values(request->workload, layer->input ? layer->input : layer->result);
+    double share = layer->input ? 1 / cal_input_readers(layer) : 1;
+    if (option->smoothed || option->rotation)
+        option->input_ns = share * cal_price_rotation_ns(prices, values, option->rotation);
+    /* Couplings price the quantizers that placement puts in the menu's plan, and no others. */
+    if (option->form == CAL_FORM_STATIC && menu->any_form && menu->recipe.calibrated &&
+        !option->placed)
+        option->input_ns += share * cal_price_pass_ns(prices, CAL_KERNEL_QUANTIZE, values);
+    if (option->rotation)
+        option->price.bytes += share * (4 * (double)layer->columns + ROTATING_BYTES);
+    option->price.time_ns += option->input_ns;
 }
 
 /* False if some layer of the unit cannot have the option. */
@@ -71,10 +107,12 @@ static bool set_price(const cal_menu *menu, const cal_menu_request *request, con
     CAL_EACH (layer, unit->layer, cal_network_layer_count(network, unit->op)) {
         cal_form form = layer->obstacle ? CAL_FORM_FLOAT : option->form;
         const cal_form_spec *spec = cal_form_spec_of(form);
-        cal_form_offer offer = {&menu->recipe, network, layer, &option->weights};
-        option->price.time_ns += spec->time_ns(&offer, request->workload) *
-                                 (spec->promises_kernel ? request->integer_time : 1) *
-                                 (option->wide ? 2 : 1);
+        cal_form_offer offer = {&menu->recipe, network, layer, &option->weights, option->rotation};
+        option->price.time_ns +=
+            spec->time_ns(&offer, request->workload) *
+                (spec->promises_kernel ? request->integer_time : 1) * (option->wide ? 2 : 1) +
+            cal_menu_decoding_ns(request, layer,
+                                 spec->loads_floats ? 32 : option->weights.type->bits);
         if (layer->obstacle)
             continue;
         option->price.float_share +=
@@ -84,12 +122,16 @@ static bool set_price(const cal_menu *menu, const cal_menu_request *request, con
             !cal_option_spec(&menu->recipe, layer, option, &grid))
             return false;
         if (layer->weight)
-            option->price.bytes +=
-                bytes_of(layer, option, &grid, layer->first_tied && layer->first_tied != layer);
+            option->price.bytes += bytes_of(layer, option, &grid, network->layer_count);
     }
-    if (option->placed || option->form == CAL_FORM_DYNAMIC)
-        option->price.time_ns += unit->smoothing.time_ns;
+    price_input(menu, request, unit, option);
     return true;
+}
+
+static bool has_bases(const cal_menu_request *request, const cal_unit *unit)
+{
+    return unit->study && unit->study->bases &&
+           cal_choices_can_rotate(&request->plan->recipe, request->plan->network, unit->layer);
 }
 
 /* Whether the search may give the layer this form at all. */
@@ -97,33 +139,47 @@ static bool is_open(const cal_menu *menu, const cal_menu_request *request, const
                     cal_form form, const cal_move *move)
 {
     const cal_recipe *recipe = &menu->recipe;
+    const cal_form_spec *spec = cal_form_spec_of(form);
     const cal_layer_choice *now = cal_plan_choice(request->plan, unit->layer);
     if (form == CAL_FORM_FLOAT) /* the type that was asked for is kept, short of a budget */
         return !menu->any_form || !unit->asked->given_weights.type || recipe->accuracy.dataset;
-    if (move->wide)
+    if (move->kind == CAL_MOVE_WIDE)
         return now->calibrated && !recipe->target->onnxruntime_cpu && !recipe->activations.type &&
                cal_settings_are_open(&now->activations) && recipe->target->types[0] &&
                cal_target_takes(recipe->target, CAL_U16);
     if (!menu->any_form)
-        return form == now->form || (form == CAL_FORM_STORED && now->form == CAL_FORM_BLOCKED);
-    /* Prices are those of reading a prompt. Decoding takes as long as reading the loaded weights.
-     */
-    if (form == CAL_FORM_STORED && now->form == CAL_FORM_DYNAMIC && recipe->rotate == CAL_YES)
-        return recipe->accuracy.dataset;
-    /* At the same price, a table keeps its integers in memory too. */
-    if (form == CAL_FORM_STORED && now->form == CAL_FORM_TABLE)
+        return form == now->form || now->form == spec->relieves;
+    if (move->kind == CAL_MOVE_DICTATED || now->form == spec->never_replaces ||
+        (spec->scales_input && !request->asked->recipe.calibrated))
         return false;
-    if (form == CAL_FORM_DYNAMIC)
-        return request->asked->recipe.calibrated;
-    if (form == CAL_FORM_STATIC) /* with other weights that reach the same kernel */
-        return now->calibrated && cal_qtype_named(move->type)->bits == 8;
+    if (spec->input_rounding == CAL_INPUT_ONE_SCALE)
+        return cal_choices_unscaled_form(request->generates, unit->layer) == form;
+    if (spec->input_rounding == CAL_INPUT_STORED)
+        return now->calibrated || (unit->asked->calibrated && has_bases(request, unit));
     return request->measured || !unit->layer->kind->only_when_measured;
+}
+
+static bool may_have_side(const cal_menu_request *request, const cal_unit *unit,
+                          const cal_option *option)
+{
+    size_t side = option->rotation;
+    if (option->form == CAL_FORM_FLOAT || !has_bases(request, unit))
+        return !side;
+    if (unit->asked->rotate != CAL_OPEN)
+        return side == unit->asked->given_rotation;
+    if (request->asked->recipe.rotate == CAL_YES && request->asked->recipe.form != CAL_FORM_STATIC)
+        return side == CAL_MOST_ROTATION_SIDE;
+    /* A weight of eight bits that meets floats has little noise to lose. */
+    bool gains = !cal_form_spec_of(option->form)->loads_floats ||
+                 cal_qtype_stored_bits(option->weights.type) < 8;
+    return !side || (request->rotates && gains && unit->layer->columns % side == 0);
 }
 
 static bool is_listed(const cal_unit *unit, const cal_option *option)
 {
     CAL_EACH (other, unit->options, unit->option_count)
         if (other->form == option->form && other->wide == option->wide &&
+            other->rotation == option->rotation && other->smoothed == option->smoothed &&
             (option->form == CAL_FORM_FLOAT ||
              (other->weights.type == option->weights.type &&
               other->weights.group_size == option->weights.group_size)))
@@ -132,27 +188,33 @@ static bool is_listed(const cal_unit *unit, const cal_option *option)
 }
 
 static void offer(const cal_menu *menu, const cal_menu_request *request, cal_unit *unit,
-                  cal_form form, const cal_move *move, double all_multiply_adds)
+                  cal_option option, const cal_move *move, double all_multiply_adds)
 {
     const cal_recipe *recipe = &menu->recipe;
-    cal_settings weights = unit->asked->given_weights;
-    if (!weights.type) {
-        weights.type = cal_qtype_named(move->type);
-        if (!weights.group_size && weights.per_channel == CAL_OPEN)
-            weights.group_size = move->group_size;
-        if ((cal_qtype_stored_bits(weights.type) < 8 && !request->narrow_weights) ||
-            (cal_qtype_stored_bits(weights.type) < weights.type->bits &&
-             !(menu->any_form && recipe->target->onnxruntime_cpu) && recipe->rotate != CAL_YES) ||
-            !cal_target_takes(recipe->target, weights.type->dtype))
+    option.weights = unit->asked->given_weights;
+    if (!option.weights.type) {
+        const cal_qtype *type = option.weights.type = cal_qtype_named(move->type);
+        if (!option.weights.group_size && option.weights.per_channel == CAL_OPEN)
+            option.weights.group_size = move->group_size;
+        option.narrow = cal_qtype_stored_bits(type) < 8;
+        bool widened = cal_qtype_stored_bits(type) < type->bits;
+        if (!cal_target_takes(recipe->target, type->dtype) ||
+            (widened && !(recipe->target->onnxruntime_cpu && (menu->any_form || option.rotation))))
             return;
+        /* A rotated weight gets the groups that suit it. */
+        if (option.rotation && move->group_size == CAL_DEFAULT_GROUP_SIZE)
+            option.weights.group_size = unit->asked->given_weights.group_size;
     }
-    cal_option option = {.form = form,
-                         .weights = cal_choices_weights(recipe, unit->layer, form, weights),
-                         .wide = move->wide,
-                         .placed =
-                             form == CAL_FORM_STATIC && unit->asked->calibrated && !move->wide};
-    cal_form_offer offered = {recipe, request->plan->network, unit->layer, &option.weights};
-    if (!is_listed(unit, &option) && !cal_choices_refusal(form, &offered) &&
+    cal_form_offer offered = {recipe, request->plan->network, unit->layer, &option.weights,
+                              option.rotation};
+    option.weights = cal_choices_weights(option.form, &offered);
+    bool calibrated = cal_plan_choice(request->plan, unit->layer)->calibrated;
+    option.placed =
+        option.form == CAL_FORM_STATIC && calibrated && !option.rotation && !option.wide;
+    option.smoothed &= cal_form_spec_of(option.form)->scales_input && !option.rotation &&
+                       (option.placed || !menu->any_form);
+    if (may_have_side(request, unit, &option) && !is_listed(unit, &option) &&
+        !cal_choices_refusal(option.form, &offered) &&
         set_price(menu, request, unit, all_multiply_adds, &option))
         CAL_PUSH(unit->options, unit->option_count, option);
 }
@@ -162,28 +224,37 @@ void cal_menu_add_options(cal_menu *menu, const cal_menu_request *request, cal_u
 {
     const cal_plan *plan = request->plan;
     const cal_layer *layer = unit->layer;
-    const cal_rescaled_site *site =
-        cal_map_get(&menu->float_model->input_sites, unit->op->node->name);
-    if (site && site->mul)
-        unit->smoothing.time_ns =
-            cal_price_pass_ns(menu->recipe.target->prices, CAL_KERNEL_PASS,
-                              cal_workload_values(request->workload, layer->input)) /
-            (double)site->site->sink_count;
-
     const cal_layer_choice *now = cal_plan_choice(plan, layer);
-    cal_option first = {.form = now->form, .weights = now->weights, .placed = now->calibrated};
+    bool has_mul = unit->site && unit->site->mul;
+    cal_option first = {.form = now->form,
+                        .weights = now->weights,
+                        .rotation = unit->study ? now->rotation : 0,
+                        .smoothed = has_mul && (now->calibrated || now->rounds_input),
+                        .placed = now->calibrated};
     set_price(menu, request, unit, all_multiply_adds, &first);
     CAL_PUSH(unit->options, unit->option_count, first);
     if (unit->asked->named || unit->asked->excluded || layer->obstacle)
         return;
-    for (cal_form form = CAL_FORM_STATIC; form < CAL_FORM_COUNT; form++)
-        for (const cal_move *move = cal_form_spec_of(form)->moves; move->type; move++)
-            if (is_open(menu, request, unit, form, move))
-                offer(menu, request, unit, form, move, all_multiply_adds);
+    unit->options->withdrawn = !may_have_side(request, unit, &first);
+    bool may_drop_mul = has_mul && menu->any_form && unit->asked->smooth == CAL_OPEN;
+    for (cal_form form = CAL_FORM_STATIC; form < CAL_FORM_COUNT; form++) {
+        for (const cal_move *move = cal_form_spec_of(form)->moves; move->type; move++) {
+            if (!is_open(menu, request, unit, form, move))
+                continue;
+            cal_option option = {.form = form, .wide = move->kind == CAL_MOVE_WIDE};
+            if (may_drop_mul)
+                offer(menu, request, unit, option, move, all_multiply_adds);
+            option.smoothed = has_mul;
+            CAL_EACH (side, cal_rotation_sides, CAL_ROTATION_SIDES) {
+                option.rotation = *side;
+                offer(menu, request, unit, option, move, all_multiply_adds);
+            }
+        }
+    }
     /* A Conv with a float output runs in float, and expands its weight on every run. */
     const cal_value *end = plan->placement->ops[unit->op->id].end;
     bool in_float = menu->any_form && now->calibrated && layer->is_conv &&
                     !plan->placement->values[end->id].at_source;
     CAL_EACH (option, unit->options, unit->option_count > 1 ? unit->option_count : 0)
-        option->withdrawn = in_float && option->placed;
+        option->withdrawn |= in_float && option->placed;
 }

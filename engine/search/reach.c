@@ -4,7 +4,8 @@
 #include "engine/search/reach.h"
 
 #include "engine/search/injection.h"
-#include "engine/search/objective.h"
+#include "engine/search/ladder.h"
+#include "engine/search/noise.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -20,7 +21,6 @@ static const double quiet_noise = 2e-3;
 static const double linear_noise = 0.03;
 /* The judged samples helped to set the ranges, so they show none of the clipping of new data. */
 static const double unseen_clipping = 1.15;
-static const double left_by_compensation = 0.4, usual_input_noise = 1e-4;
 
 typedef struct {
     size_t first, end;
@@ -42,12 +42,10 @@ static void survey_clear(survey *self)
     free(self->noises);
 }
 
-static bool may_round_input(const cal_unit *unit)
+/* Only a measurement shows what a scale found at run time does to an input that was not studied. */
+static bool rounds_unstudied_input(const cal_unit *unit, const cal_option *option)
 {
-    bool may = false;
-    CAL_EACH (option, unit->options, unit->option_count)
-        may |= cal_form_spec_of(option->form)->input_rounding != CAL_INPUT_AS_PLACED;
-    return may;
+    return !unit->study && cal_form_spec_of(option->form)->input_rounding == CAL_INPUT_ONE_SCALE;
 }
 
 static bool may_round_weight(const cal_unit *unit)
@@ -64,10 +62,10 @@ static void list_sites(const cal_menu *menu, const cal_plan *plan, survey *self)
     CAL_EACH (unit, menu->units, menu->unit_count) {
         const cal_layer *layer = unit->layer;
         if (may_round_weight(unit))
-            found[layer->result->id][0] =
-                (cal_rounding_site){.layer = layer, .value = layer->result};
-        if (layer && may_round_input(unit))
-            found[layer->input->id][1] = (cal_rounding_site){.value = layer->input};
+            found[layer->result->id][0] = (cal_rounding_site){.unit = unit, .value = layer->result};
+        CAL_EACH (option, unit->options, unit->option_count)
+            if (rounds_unstudied_input(unit, option))
+                found[layer->input->id][1] = (cal_rounding_site){.value = layer->input};
     }
     CAL_EACH (coupling, menu->couplings, menu->coupling_count) {
         const cal_value *value = coupling->rounded;
@@ -82,11 +80,9 @@ static void list_sites(const cal_menu *menu, const cal_plan *plan, survey *self)
     self->noises = cal_alloc(self->site_count, sizeof *self->noises);
 }
 
-/* The error that is put in for the site. */
 static double own_error(const cal_rounding_site *site)
 {
-    return site->own[site->layer || site->quantizer ? CAL_INPUT_AS_PLACED : CAL_INPUT_ONE_SCALE] +
-           1e-12;
+    return site->own + 1e-12;
 }
 
 static double own_errors(const survey *self, size_t first, size_t end)
@@ -162,9 +158,8 @@ static cal_status probe(const cal_reach_request *request, const cal_menu *menu, 
     size_t most =
         (size_t)fmin(fmax(runs / (double)batches, effort * LEAST_PROBES), effort * MOST_PROBES);
 
-    cal_injection_request wanted = {inputs->context, request->judge,    batches,
-                                    request->plan,   menu->float_model, replay->moments,
-                                    self->sites,     self->site_count};
+    cal_injection_request wanted = {inputs->context, request->judge, batches,
+                                    request->plan,   self->sites,    self->site_count};
     CAL_OWNED(cal_injection) injection = NULL;
     CAL_TRY(cal_injection_create(&wanted, &injection, err));
     CAL_PUSH(self->stretches, self->stretch_count, (stretch){0, self->site_count, 0});
@@ -184,83 +179,51 @@ static cal_status probe(const cal_reach_request *request, const cal_menu *menu, 
     return CAL_OK;
 }
 
-static void assume(const cal_menu *menu, survey *self)
-{
-    cal_weight_spec grid = cal_reference_grid();
-    for (size_t i = 0; i < self->site_count; i++) {
-        cal_rounding_site *site = &self->sites[i];
-        site->own[CAL_INPUT_AS_PLACED] = site->own[CAL_INPUT_ONE_SCALE] = usual_input_noise;
-        site->own[CAL_INPUT_BLOCKS] = usual_input_noise / 4;
-        if (site->layer) {
-            cal_weighted_layer layer = cal_weighted_layer_of(menu->float_model, NULL, site->layer);
-            cal_row_power sums = cal_weight_noise(&layer, &grid);
-            *site->own = sums.noise / sums.signal;
-        }
-        self->noises[i] = own_error(site);
-    }
-}
-
-/* What is known of one tensor. */
+/* What the roundings at one tensor add to the outputs. */
 typedef struct {
-    double weight, inputs[CAL_INPUT_ROUNDINGS];
+    double of_layer, of_input;
 } tensor_noise;
 
-static void price_unit(const cal_menu *menu, const cal_moment_set *moments,
-                       const tensor_noise *noises, cal_unit *unit)
+static void price_unit(const cal_menu *menu, const tensor_noise *noises, cal_unit *unit)
 {
     const cal_layer *layer = unit->layer;
-    cal_weighted_layer weighted = cal_weighted_layer_of(menu->float_model, moments, layer);
-    cal_weight_spec spec = cal_reference_grid();
-    double per_noise = noises[layer->result->id].weight / cal_weight_noise(&weighted, &spec).noise *
-                       (double)cal_network_layer_count(menu->float_model->network, unit->op);
-    if (weighted.moments && menu->recipe.rounding > CAL_ROUNDING_NEAREST)
-        per_noise *= left_by_compensation;
-    const double *inputs =
-        layer->input ? noises[layer->input->id].inputs : (double[CAL_INPUT_ROUNDINGS]){0};
-    double readers = 0;
-    CAL_EACH (use, layer->input ? layer->input->uses : NULL, layer->input->use_count)
-        readers += menu->float_model->network->layer_of[use->op->id] != NULL;
+    const cal_network *network = menu->float_model->network;
+    double reach = noises[layer->result->id].of_layer / cal_noise_of_probe(unit, NULL).error *
+                   (double)cal_network_layer_count(network, unit->op);
+    double input = layer->input ? noises[layer->input->id].of_input / cal_input_readers(layer) : 0;
     CAL_EACH (option, unit->options, unit->option_count) {
-        if (option->form == CAL_FORM_FLOAT || !cal_option_spec(&menu->recipe, layer, option, &spec))
-            continue;
-        cal_input_rounding way = cal_form_spec_of(option->form)->input_rounding;
-        option->price.noise = per_noise * cal_weight_noise(&weighted, &spec).noise +
-                              (way ? inputs[way] / readers : 0);
+        option->price.noise = reach * option->weight_error;
+        if (rounds_unstudied_input(unit, option))
+            option->price.noise += input;
+        else if (!option->placed)
+            option->price.noise += reach * option->input_error;
+        else if (unit->site && unit->site->mul && !option->smoothed)
+            option->price.noise += (unit->site->gain - 1) * input;
+        if (!isfinite(option->price.noise))
+            option->price.noise = 0;
     }
-    const cal_rescaled_site *site =
-        cal_map_get(&menu->float_model->input_sites, unit->op->node->name);
-    if (site && site->mul)
-        unit->smoothing.noise = (site->gain - 1) *
-                                fmax(inputs[CAL_INPUT_AS_PLACED], inputs[CAL_INPUT_ONE_SCALE]) /
-                                readers;
 }
 
 cal_status cal_reach_measure(const cal_reach_request *request, cal_menu *menu, cal_error *err)
 {
     CAL_SCOPED(survey) self = {0};
     list_sites(menu, request->plan, &self);
-    if (request->judge && self.site_count) {
-        CAL_TRY(cal_replay_moments(&request->builder->replay, "the search", err));
-        CAL_TRY(probe(request, menu, &self, err));
-    } else {
-        assume(menu, &self);
-    }
-
+    if (!self.site_count)
+        return CAL_OK;
+    CAL_TRY(probe(request, menu, &self, err));
     CAL_AUTO tensor_noise *noises =
         cal_alloc(request->plan->network->index->value_count, sizeof *noises);
     for (size_t i = 0; i < self.site_count; i++) {
-        const cal_rounding_site *site = &self.sites[i];
-        if (site->layer)
-            noises[site->value->id].weight = self.noises[i];
-        for (size_t way = 0; !site->layer && way < CAL_INPUT_ROUNDINGS; way++)
-            noises[site->value->id].inputs[way] = self.noises[i] * site->own[way] / own_error(site);
+        tensor_noise *own = &noises[self.sites[i].value->id];
+        *(self.sites[i].unit ? &own->of_layer : &own->of_input) = self.noises[i];
     }
     CAL_EACH (unit, menu->units, menu->unit_count)
         if (may_round_weight(unit))
-            price_unit(menu, request->builder->replay.moments, noises, unit);
+            price_unit(menu, noises, unit);
     CAL_EACH (coupling, menu->couplings, menu->coupling_count)
         if (coupling->rounded)
-            coupling->price.noise = unseen_clipping * coupling->noise_share *
-                                    noises[coupling->rounded->id].inputs[CAL_INPUT_AS_PLACED];
+            coupling->price.noise =
+                unseen_clipping * coupling->noise_share * noises[coupling->rounded->id].of_input;
+    menu->is_measured = true;
     return CAL_OK;
 }

@@ -1,94 +1,63 @@
 #include "engine/search/search.h"
 
+#include "engine/base/json.h"
+#include "engine/builder/choices.h"
 #include "engine/builder/survey.h"
-#include "engine/search/objective.h"
+#include "engine/search/noise.h"
 #include "engine/search/reach.h"
-#include "engine/search/refinements.h"
-#include "engine/search/rotated_noise.h"
+#include "engine/search/spell.h"
 
 #include <math.h>
 
 /* Integer kernels have to win by this much, because their prices are known less well than that. */
 static const double integer_margin = 1.1;
-/* The default gives one percent of size for two of time. */
-static const double size_worth = 2;
+/* A result with this many times the noise that it was priced with is a surprise. */
+static const double surprising = 2;
 /* How far the sum of the measured noises may be corrected towards the plan's real noise. */
 static const double least_correction = 0.5, most_correction = 20;
+/* A job whose samples run in less time than this tries and measures all that it can. */
+static const double cheap_time_ns = 0.3e9;
+static const double least_share_at_stake = 0.1, least_gain = 0.003;
+enum { MOST_ROUNDS = 3, MOST_MISFITS = 6 };
 
 void cal_search_clear(cal_search *search)
 {
     json_decref(search->accuracy);
+    cal_measures_clear(&search->measures);
     cal_trial_clear(&search->result);
     cal_assignment_clear(&search->chosen);
     cal_menu_free(search->menu);
+    cal_trial_clear(&search->priced);
     cal_plan_free(search->asked);
     cal_workload_clear(&search->workload);
+    cal_judge_free(search->judge_of_all);
     cal_judge_free(search->judge);
     cal_timing_free(search->timing);
 }
 
-cal_price cal_search_base_rates(const cal_menu *menu, const cal_price *total)
+double cal_search_max_bytes(const cal_search *search)
 {
-    /* One who dictates the form wants it for its own sake, as an accelerator does. */
-    if (!menu->any_form)
-        return (cal_price){.float_share = 1, .bytes = 1e-3 / fmax(total->bytes, 1)};
-    return (cal_price){.time_ns = 1 / fmax(total->time_ns, 1),
-                       .bytes = size_worth / fmax(total->bytes, 1),
-                       .float_share = 1};
+    const cal_inputs *inputs = search->builder->inputs;
+    const cal_recipe *asked = &inputs->asked;
+    return fmin(asked->max_bytes ? (double)asked->max_bytes : INFINITY,
+                asked->max_ratio > 0
+                    ? floor(asked->max_ratio * (double)inputs->prepared->original_bytes)
+                    : INFINITY);
 }
 
-/* Of all that is no layer's weight. */
-static double graph_bytes(const cal_search *search)
+static bool has_rotatable_layer(const cal_plan *plan)
 {
-    const cal_network *network = search->asked->network;
-    double weights = 0;
-    CAL_EACH (layer, network->layers, network->layer_count)
-        if (layer->weight && !(layer->first_tied && layer->first_tied != layer &&
-                               layer->first_tied->weight == layer->weight))
-            weights += 4 * (double)(layer->rows * layer->columns);
-    return fmax((double)cal_model_size_bytes(network->model) - weights, 0);
-}
-
-cal_menu *cal_search_first_menu(const cal_search *search, double integer_time)
-{
-    cal_menu *menu = cal_menu_create(
-        &(cal_menu_request){search->asked, search->asked, search->builder->plain, &search->workload,
-                            .measured = search->judge != NULL, .integer_time = integer_time});
-    menu->fixed.bytes = graph_bytes(search);
-    return menu;
-}
-
-cal_assignment cal_search_fastest(const cal_menu *menu)
-{
-    CAL_SCOPED(cal_assignment) first = cal_assign_first(menu);
-    cal_price rates = cal_search_base_rates(menu, &first.total);
-    /* Bytes still rule out float, but do not tip the choice among eight-bit forms. */
-    rates.bytes /= 8;
-    return cal_assign(menu, rates);
-}
-
-cal_status cal_search_try(const cal_search *search, const cal_assignment *assignment,
-                          cal_judge *judge, cal_trial *out, cal_error *err)
-{
-    CAL_SCOPED(cal_spelled) spelled = {0};
-    CAL_TRY(cal_spell(search->builder, search->menu, assignment, &spelled, err));
-    return cal_trial_run(search->builder, judge, &spelled.recipe, out, err);
-}
-
-void cal_search_accept(cal_search *search, cal_assignment *assignment, cal_trial *trial)
-{
-    cal_assignment_take(&search->chosen, assignment);
-    cal_trial_swap(&search->result, trial);
+    CAL_EACH (layer, plan->network->layers, plan->network->layer_count)
+        if (cal_choices_can_rotate(&plan->recipe, plan->network, layer))
+            return true;
+    return false;
 }
 
 /* Fails early, before any replay, on a recipe that leaves no work. */
 static cal_status check_feasible(const cal_plan *plan, cal_error *err)
 {
     const cal_network *network = plan->network;
-    bool any_dense = false;
-    CAL_EACH (layer, network->layers, network->layer_count)
-        any_dense |= layer->plain && !layer->is_conv;
-    if (plan->recipe.rotate == CAL_YES && !any_dense)
+    if (plan->recipe.rotate == CAL_YES && !has_rotatable_layer(plan))
         return cal_fail(err, CAL_INVALID, "invalid_field",
                         "rotate applies to a Gemm or MatMul with a weight, and the model has none");
     CAL_EACH (layer, network->layers, network->layer_count)
@@ -123,101 +92,146 @@ static cal_status open_judge(cal_search *search, cal_error *err)
                             &search->judge, err);
 }
 
-/* Stored scales cannot follow a rotation, so open forms start as dynamic. Rounding takes a walk
- * through the model, which is spared if a size budget is going to change the plan. */
-static cal_status start_rotated(cal_search *search, cal_error *err)
-{
-    cal_recipe start = search->asked->recipe;
-    start.form = CAL_FORM_DYNAMIC;
-    start.calibrated = false;
-    if (isfinite(cal_search_max_bytes(search->builder->inputs)))
-        return cal_build(search->builder, &start, false, &search->result, err);
-    return cal_refinements_choose(search->builder, search->judge, &start, search->findings,
-                                  &search->result, err);
-}
-
-static cal_status choose_refinements(cal_search *search, cal_error *err)
-{
-    const cal_recipe *asked = &search->asked->recipe;
-    if (asked->rotate == CAL_YES && cal_recipe_leaves_forms(asked))
-        return start_rotated(search, err);
-    CAL_SCOPED(cal_spelled) start = {0};
-    if (asked->form == CAL_FORM_AUTO) {
-        CAL_OWNED(cal_menu) menu = cal_search_first_menu(search, search->integer_time);
-        CAL_SCOPED(cal_assignment)
-        first = asked->calibrated ? cal_search_fastest(menu) : cal_assign_first(menu);
-        first.rates = (cal_price){0};
-        CAL_TRY(cal_spell(search->builder, menu, &first, &start, err));
-        if (first.total.bytes > cal_search_max_bytes(search->builder->inputs))
-            cal_search_expect_fewer_bits(search, &start.recipe);
-    }
-    return cal_refinements_choose(search->builder, search->judge,
-                                  asked->form == CAL_FORM_AUTO ? &start.recipe : asked,
-                                  search->findings, &search->result, err);
-}
-
 /* One who dictates the numbers gets those numbers, and a warning if they are poor. */
 static bool may_restore(const cal_recipe *asked)
 {
     const cal_qtype *weights = asked->weights.type, *activations = asked->activations.type;
-    return !asked->keep_float && !asked->accuracy.dataset && !asked->ranges && !asked->overrides &&
-           asked->calibrated && asked->activations.method == CAL_METHOD_AUTO &&
-           !(weights && weights->bits < 8) &&
+    return !asked->accuracy.dataset && !asked->ranges && !asked->overrides && asked->calibrated &&
+           asked->activations.method == CAL_METHOD_AUTO && !(weights && weights->bits < 8) &&
            !(activations && (activations->bits < 8 || activations->is_float));
 }
 
-static bool is_rotated(const cal_search *search)
+static cal_status create_menu(cal_search *search, const cal_plan *plan, cal_float_model *model,
+                              cal_menu **out, cal_error *err)
 {
-    const cal_recipe *start = &search->result.plan->recipe;
-    return start->rotate == CAL_YES && !start->calibrated;
+    cal_replay *replay = &search->builder->replay;
+    const cal_recipe *asked = &search->asked->recipe;
+    bool rotates = cal_inputs_may_rotate(search->builder->inputs);
+    bool searches = cal_recipe_leaves_forms(asked) || may_restore(asked) || asked->frontier ||
+                    cal_recipe_has_budget(asked) || asked->rounding == CAL_ROUNDING_AUTO;
+    if ((search->judge && searches) || (rotates && has_rotatable_layer(plan)))
+        CAL_TRY(cal_replay_study(replay, "rotate", err));
+    *out = cal_menu_create(&(cal_menu_request){.asked = search->asked,
+                                               .plan = plan,
+                                               .float_model = model,
+                                               .workload = &search->workload,
+                                               .study = replay->study,
+                                               .generates = search->builder->inputs->generates,
+                                               .rotates = rotates,
+                                               .measured = search->judge != NULL,
+                                               .integer_time = search->integer_time});
+    cal_noise_estimate(*out);
+    return CAL_OK;
 }
 
+/* Of all that is no layer's weight. */
+static double graph_bytes(const cal_network *network)
+{
+    double weights = 0;
+    CAL_EACH (layer, network->layers, network->layer_count)
+        if (layer->weight && !(layer->first_tied && layer->first_tied != layer &&
+                               layer->first_tied->weight == layer->weight))
+            weights += 4 * (double)(layer->rows * layer->columns);
+    return fmax((double)cal_model_size_bytes(network->model) - weights, 0);
+}
+
+/* Only what the samples have shown of a dense layer's input is a reason to leave its fastest form
+ * yet. A recipe that does not leave the forms open only has its rotations to choose. */
+cal_status cal_search_first(cal_search *search, cal_menu **menu, cal_assignment *out,
+                            cal_error *err)
+{
+    CAL_TRY(create_menu(search, search->asked, search->builder->plain, menu, err));
+    cal_menu *own = *menu;
+    own->fixed.bytes = graph_bytes(search->asked->network);
+    bool open = cal_recipe_leaves_forms(&search->asked->recipe);
+    CAL_EACH (unit, own->units, own->unit_count) {
+        bool studied = unit->study && unit->study->bases;
+        own->fixed.noise += studied ? 0 : unit->options->price.noise;
+        CAL_EACH (option, unit->options, unit->option_count) {
+            option->price.noise *= studied;
+            option->withdrawn |=
+                !open && (option->form != unit->options->form ||
+                          option->weights.type != unit->options->weights.type ||
+                          option->weights.group_size > unit->options->weights.group_size);
+        }
+    }
+    own->narrow_weights = !open;
+    cal_menu_sum(own);
+    /* Bytes still rule out float, but do not tip the choice among eight-bit forms. */
+    cal_price rates = {.time_ns = 1 / fmax(own->first.time_ns, 1),
+                       .bytes =
+                           cal_objective_open.bytes / (open ? 8 : 1) / fmax(own->first.bytes, 1),
+                       .float_share = 1};
+    *out = cal_assign_first(own);
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        rates.noise = cal_noise_worth(out->total.noise);
+        cal_assignment_clear(out);
+        *out = cal_assign(own, rates);
+    }
+    return CAL_OK;
+}
+
+bool cal_search_stakes_much_on_ranges(const cal_search *search)
+{
+    const cal_plan *plan = search->result.plan;
+    double all = 0, placed = 0;
+    CAL_EACH (layer, plan->network->layers, plan->network->layer_count) {
+        double own = layer->kind->multiply_adds(layer, &search->workload);
+        all += own;
+        placed += cal_plan_choice(plan, layer)->calibrated ? own : 0;
+    }
+    double time_ns = search->menu->float_time_ns * (double)search->builder->replay.samples.count;
+    return time_ns < cheap_time_ns || (placed > least_share_at_stake * all && !search->is_large);
+}
+
+static void scale_to_result(cal_search *search, double least, double most)
+{
+    cal_assignment_sum(search->menu, &search->chosen);
+    double priced = search->chosen.total.noise;
+    if (search->judge && priced > 0)
+        cal_menu_scale_noise(search->menu,
+                             fmin(fmax(search->result.verdict.noise / priced, least), most));
+    cal_assignment_sum(search->menu, &search->chosen);
+}
+
+cal_status cal_search_measure_noise(cal_search *search, bool thorough, cal_error *err)
+{
+    cal_reach_request request = {search->builder, search->judge, search->priced.plan, thorough,
+                                 search->result.verdict.noise};
+    CAL_TRY(cal_reach_measure(&request, search->menu, err));
+    search->is_thorough = thorough;
+    scale_to_result(search, least_correction, most_correction);
+    return CAL_OK;
+}
+
+/* Whether step 4 has anything to do without a size budget. */
 static bool default_moves(const cal_search *search)
 {
     const cal_recipe *asked = &search->asked->recipe;
-    return search->judge && !is_rotated(search) &&
-           (search->result.verdict.quality_db < CAL_EXACT_DB ||
-            json_array_size(search->result.float_model->record)) &&
-           (cal_recipe_leaves_forms(asked) ||
-            (may_restore(asked) && search->result.verdict.quality_db < CAL_COLLAPSE_DB));
+    double quality_db = search->result.verdict.quality_db;
+    if (!search->judge || !cal_recipe_leaves_forms(asked))
+        return search->judge && may_restore(asked) && quality_db < CAL_COLLAPSE_DB;
+    return quality_db < CAL_EXACT_DB || search->result.float_model->rescaled;
 }
 
-static cal_status price_menu(cal_search *search, cal_error *err)
+/* Gives the search the menu of its result. */
+static cal_status price_result(cal_search *search, cal_error *err)
 {
-    const cal_recipe *asked = &search->asked->recipe;
-    cal_trial *start = &search->result;
-    bool sized = isfinite(cal_search_max_bytes(search->builder->inputs));
-    cal_menu *menu = search->menu = cal_menu_create(
-        &(cal_menu_request){search->asked, start->plan, start->float_model, &search->workload,
-                            sized || asked->frontier, search->judge != NULL, search->integer_time});
+    cal_assignment_clear(&search->chosen);
+    cal_menu_free(CAL_TAKE(search->menu));
+    cal_trial_clear(&search->priced);
+    CAL_TRY(cal_build_scales(search->builder, &search->result.plan->recipe, &search->priced, err));
+    CAL_TRY(
+        create_menu(search, search->priced.plan, search->priced.float_model, &search->menu, err));
+    cal_menu *menu = search->menu;
+    if (search->is_large)
+        menu->recipe.rounding = search->asked->recipe.rounding;
+    search->byte_cap = cal_search_max_bytes(search);
+    menu->narrow_weights = isfinite(search->byte_cap);
+    CAL_TRY(cal_trial_size_bytes(&search->result, &menu->fixed.bytes, err));
+    menu->fixed.bytes -= menu->first.bytes;
+    cal_menu_sum(menu);
     search->chosen = cal_assign_first(menu);
-    bool thorough = asked->frontier || cal_recipe_has_budget(asked);
-    search->has_noise = cal_menu_has_choice(menu) && (thorough || default_moves(search));
-    if (is_rotated(search) && sized && cal_recipe_leaves_forms(asked)) {
-        /* Its weights are not rounded yet, so even a plan with no choice has to be built. */
-        search->has_noise = true;
-        menu->fixed.bytes = graph_bytes(search) + cal_rotated_bytes(start->plan->network);
-        cal_rotated_noise_price(menu);
-        cal_assignment_sum(menu, &search->chosen);
-        return CAL_OK;
-    }
-    if (!search->has_noise)
-        return CAL_OK;
-
-    CAL_TRY(cal_trial_size_bytes(start, &menu->fixed.bytes, err));
-    menu->fixed.bytes -= search->chosen.total.bytes;
-    if (is_rotated(search))
-        cal_rotated_noise_price(menu);
-    else
-        CAL_TRY(cal_reach_measure(&(cal_reach_request){search->builder, search->judge, start->plan,
-                                                       thorough, start->verdict.noise},
-                                  menu, err));
-    cal_assignment_sum(menu, &search->chosen);
-    if (search->judge && search->chosen.total.noise > 0)
-        cal_menu_scale_noise(
-            menu, fmin(fmax(start->verdict.noise / search->chosen.total.noise, least_correction),
-                       most_correction));
-    cal_assignment_sum(menu, &search->chosen);
     return CAL_OK;
 }
 
@@ -228,24 +242,127 @@ cal_status cal_search_start(cal_search *search, cal_error *err)
     CAL_TRY(check_feasible(search->asked, err));
     CAL_TRY(open_judge(search, err));
     CAL_TRY(cal_survey(inputs, &search->builder->replay.samples, &search->workload, err));
+    search->is_large = cal_survey_is_large(inputs);
     search->integer_time = integer_margin;
     if (inputs->asked.tune)
         CAL_TRY(cal_search_tune(search, err));
-    CAL_TRY(choose_refinements(search, err));
-    return price_menu(search, err);
+
+    cal_progress(inputs->context, "quantizing", 0, 1);
+    CAL_TRY(cal_search_first(search, &search->menu, &search->chosen, err));
+    search->menu->recipe = cal_search_unrefined(search, &search->menu->recipe);
+    CAL_TRY(cal_search_try_assignment(search, &search->chosen, (cal_demands){0}, &(cal_showing){0},
+                                      err));
+    CAL_TRY(cal_search_refine(search, CAL_BEFORE_FORMS, err));
+    CAL_TRY(price_result(search, err));
+
+    bool budgeted = cal_recipe_has_budget(&inputs->asked);
+    bool surprised = search->result.verdict.noise > surprising * search->chosen.total.noise;
+    bool worth_it =
+        surprised || cal_search_stakes_much_on_ranges(search) || (budgeted && !search->is_large);
+    if (search->judge && worth_it && (budgeted || default_moves(search)))
+        return cal_search_measure_noise(search, budgeted && !search->is_large, err);
+    scale_to_result(search, 0, INFINITY);
+    return CAL_OK;
 }
 
-cal_status cal_search_settle(cal_search *search, cal_error *err)
+static cal_status refuse_size(const cal_search *search, double bytes, cal_error *err)
 {
-    const cal_inputs *inputs = search->builder->inputs;
-    if (isfinite(cal_search_max_bytes(inputs)))
-        CAL_TRY(cal_search_size(search, err));
-    else if (search->has_noise && default_moves(search))
-        CAL_TRY(cal_search_default(search, err));
-    else if (cal_recipe_leaves_forms(&inputs->asked) && !is_rotated(search))
-        cal_findings_decide(search->findings, "layers", json_array(),
-                            "each layer keeps its fastest form, since %s",
-                            search->judge ? "there is no noise left to trade it for"
-                                          : "there are no samples to measure noise on");
-    return inputs->asked.accuracy.dataset ? cal_search_accuracy(search, err) : CAL_OK;
+    double float_bytes = (double)search->builder->inputs->prepared->original_bytes;
+    return cal_fail(
+        err, CAL_INVALID, "size_not_met",
+        "size allows %.0f bytes, but the smallest model that this recipe can give has %.0f, which "
+        "is a max_ratio of %.3f; allow that, or leave more of the recipe open",
+        cal_search_max_bytes(search), bytes, ceil(1000 * bytes / float_bytes) / 1000);
+}
+
+/* Step 4. While the result does not stand, any trial that fits replaces it. The menu only estimates
+ * the bytes of the graph, so a trial that does not fit lowers the cap on them. */
+static cal_status choose(cal_search *search, const cal_objective *objective, bool stands,
+                         cal_error *err)
+{
+    cal_menu *menu = search->menu;
+    cal_demands demands = {.most_bytes = cal_search_max_bytes(search)};
+    for (int round = 0, misfits = 0; round < MOST_ROUNDS;) {
+        CAL_SCOPED(cal_assignment) next = cal_choose(objective, menu, search->byte_cap);
+        cal_price now = search->chosen.total;
+        now.noise = search->judge ? search->result.verdict.noise : now.noise;
+        double least = cal_badness(objective, menu, now);
+        if (stands && (cal_assignments_agree(menu, &next, &search->chosen) ||
+                       cal_badness(objective, menu, next.total) > least - least_gain))
+            break;
+        demands.most_noise_ratio =
+            stands ? cal_noise_at_badness(objective, menu, next.total, least) / now.noise : 0;
+        cal_progress(search->builder->inputs->context, "trying other forms", (size_t)round,
+                     MOST_ROUNDS);
+        cal_showing showing;
+        CAL_TRY(cal_search_try_assignment(search, &next, demands, &showing, err));
+        if (showing.bytes > demands.most_bytes) {
+            if (next.total.bytes > search->byte_cap || ++misfits > MOST_MISFITS)
+                return stands ? CAL_OK : refuse_size(search, showing.bytes, err);
+            search->byte_cap =
+                misfits < MOST_MISFITS
+                    ? next.total.bytes - misfits * (showing.bytes - demands.most_bytes)
+                    : 0;
+            continue;
+        }
+        stands = true;
+        round++;
+        /* If what is left is much louder than was thought, noise is worth more than it was given.
+         */
+        double surprise = showing.noise / fmax(next.total.noise, 1e-12);
+        if (surprise < surprising || search->is_large ||
+            search->result.verdict.quality_db >= CAL_EXACT_DB)
+            break;
+        cal_menu_scale_noise(menu, surprise);
+    }
+    return CAL_OK;
+}
+
+static void explain(const cal_search *search, double before_db)
+{
+    const cal_menu *menu = search->menu;
+    CAL_SCOPED(cal_assignment) first = cal_assign_first(menu);
+    json_t *changed = cal_spell_changes(menu, &first, &search->chosen);
+    size_t count = json_array_size(changed);
+    double after_db = search->result.verdict.quality_db;
+    if (!search->judge)
+        cal_findings_decide(search->findings, "layers", changed,
+                            "there are no samples to measure noise on");
+    else if (!count)
+        cal_findings_decide(search->findings, "layers", changed,
+                            "the outputs' SQNR is %.1f dB, and no other form gains enough",
+                            after_db);
+    else
+        cal_findings_decide(
+            search->findings, "layers", changed,
+            "other forms for %zu layers took the outputs' SQNR from %.1f to %.1f dB", count,
+            before_db, after_db);
+    if (count && search->judge && !menu->any_form && before_db < CAL_COLLAPSE_DB)
+        cal_warn(search->findings->warnings, "layers_restored",
+                 "%zu of the layers did not get the form that the recipe asks for, which took the "
+                 "outputs' SQNR from %.1f to %.1f dB; the report's decisions name them",
+                 count, before_db, after_db);
+}
+
+cal_status cal_search_settle(cal_search *search, bool anew, cal_error *err)
+{
+    const cal_recipe *asked = &search->asked->recipe;
+    double max_bytes = cal_search_max_bytes(search), before_db = search->result.verdict.quality_db;
+    const cal_objective *objective = isfinite(max_bytes)      ? &cal_objective_sized
+                                     : search->menu->any_form ? &cal_objective_open
+                                                              : &cal_objective_dictated;
+    /* Estimated noise has had its say at the start. */
+    bool moves =
+        anew || isfinite(max_bytes) || (search->menu->is_measured && default_moves(search));
+    if (moves)
+        CAL_TRY(choose(search, objective, !anew && search->chosen.total.bytes <= max_bytes, err));
+    if (!anew && (moves || cal_recipe_leaves_forms(asked)))
+        explain(search, before_db);
+    if (!anew)
+        CAL_TRY(cal_search_refine(search, CAL_AFTER_FORMS, err));
+    search->menu->recipe.bias_correction = search->result.plan->recipe.bias_correction;
+    scale_to_result(search, 0, INFINITY);
+    if (asked->min_speedup > 0)
+        CAL_TRY(cal_search_meet_speed(search, err));
+    return asked->accuracy.dataset ? cal_search_meet_accuracy(search, err) : CAL_OK;
 }

@@ -1,61 +1,38 @@
 #include "engine/search/solution.h"
 
 #include "engine/base/json.h"
-#include "engine/check/latency.h"
-#include "engine/refine/walk.h"
 #include "engine/search/confirm.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 enum { MOST_ROUNDS = 3 };
-static const double most_sampling_error_db = 1;
-/* A more exact model has little error to make up for, and would not repay the time. */
-static const double sequential_below_db = 25;
 
-void cal_solution_clear(cal_solution *solution)
+void cal_solution_free(cal_solution *solution)
 {
+    if (!solution)
+        return;
     cal_model_free(solution->model);
     json_decref(solution->passes);
     cal_map_clear(&solution->dropped);
     free(solution->kernels);
     json_decref(solution->check);
     cal_search_clear(&solution->search);
-}
-
-/* Sequential rounding depends on the whole plan, so it is tried once, when the forms are settled.
- * An accuracy budget has been met with the weights as they are. */
-static cal_status try_sequential(cal_search *search, cal_error *err)
-{
-    const cal_inputs *inputs = search->builder->inputs;
-    cal_recipe recipe = search->result.plan->recipe;
-    if (inputs->asked.rounding != CAL_ROUNDING_AUTO || inputs->asked.accuracy.dataset ||
-        !search->judge || search->result.verdict.quality_db > sequential_below_db ||
-        !cal_walk_follows_errors(search->result.plan))
-        return CAL_OK;
-    recipe.rounding = CAL_ROUNDING_SEQUENTIAL;
-    CAL_SCOPED(cal_trial) trial = {0};
-    CAL_TRY(cal_trial_run(search->builder, search->judge, &recipe, &trial, err));
-    double gain_db = cal_trial_gain_db(&search->result, &trial), bytes = 0;
-    if (isfinite(cal_search_max_bytes(inputs)))
-        CAL_TRY(cal_trial_size_bytes(&trial, &bytes, err));
-    if (gain_db > 0 && bytes <= cal_search_max_bytes(inputs))
-        cal_trial_swap(&search->result, &trial);
-    cal_findings_decide(search->findings, "rounding",
-                        json_string(cal_rounding_names[search->result.plan->recipe.rounding]),
-                        "sequential rounding changed the outputs' SQNR by %+.2f dB", gain_db);
-    return CAL_OK;
+    cal_builder_free(solution->builder);
+    cal_inputs_free(solution->inputs);
+    cal_findings_clear(&solution->findings);
+    free(solution);
 }
 
 static cal_status write_model(cal_solution *solution, cal_error *err)
 {
     cal_search *search = &solution->search;
     const cal_inputs *inputs = search->builder->inputs;
-    CAL_TRY(try_sequential(search, err));
+    cal_model_free(CAL_TAKE(solution->model));
+    free(CAL_TAKE(solution->kernels));
     if (inputs->asked.bias_correction == CAL_BIAS_FULL) {
         cal_recipe last = search->result.plan->recipe;
         last.bias_correction = CAL_BIAS_FULL;
-        CAL_TRY(cal_trial_run(search->builder, search->judge, &last, &search->result, err));
+        CAL_TRY(cal_search_try(search, &last, (cal_demands){0}, &(cal_showing){0}, err));
     }
     if (search->judge)
         CAL_TRY(cal_finish_verify(inputs->context, search->judge, &search->result,
@@ -92,40 +69,6 @@ static bool withdraw_unconfirmed(cal_solution *solution)
     return any;
 }
 
-static cal_status choose_again(cal_solution *solution, cal_error *err)
-{
-    cal_search *search = &solution->search;
-    const cal_recipe *asked = &search->asked->recipe;
-    cal_model_free(CAL_TAKE(solution->model));
-    free(CAL_TAKE(solution->kernels));
-    cal_price rates = search->chosen.rates;
-    if (rates.bytes == 0)
-        rates = cal_search_base_rates(search->menu, &search->chosen.total);
-    CAL_SCOPED(cal_assignment) next = cal_assign(search->menu, rates);
-    CAL_SCOPED(cal_trial) trial = {0};
-    CAL_TRY(cal_search_try(search, &next, search->judge, &trial, err));
-    cal_search_accept(search, &next, &trial);
-    return cal_recipe_has_budget(asked) ? cal_search_settle(search, err) : CAL_OK;
-}
-
-/* The refinements were fitted to the other samples, which flatters the model a little. But where a
- * few samples hold most of the noise, as in a detector, the judged ones alone mislead far more. A
- * model with state has been judged on its whole sequence already. */
-static cal_status judge_more_if_unsure(const cal_search *search, const cal_model *model,
-                                       cal_optimization optimization, cal_verdict *out,
-                                       cal_error *err)
-{
-    const cal_inputs *inputs = search->builder->inputs;
-    const cal_replay *replay = &search->builder->replay;
-    if (search->result.verdict.sampling_error_db <= most_sampling_error_db ||
-        replay->judged.count == replay->samples.count || replay->judged.batches->sequence)
-        return CAL_OK;
-    CAL_OWNED(cal_judge) judge = NULL;
-    CAL_TRY(cal_judge_create(inputs->context, inputs->prepared->model, &replay->samples, NULL,
-                             &judge, err));
-    return cal_judge_score(judge, model, optimization, 0, out, err);
-}
-
 static cal_status check(cal_solution *solution, cal_error *err)
 {
     cal_search *search = &solution->search;
@@ -137,12 +80,15 @@ static cal_status check(cal_solution *solution, cal_error *err)
     CAL_TRY(cal_finish(plan, true, &solution->dropped, &finished, err));
     const cal_model *comparable = finished.model;
     cal_optimization optimization = cal_build_faithful_optimization(inputs->context, plan);
-    CAL_SCOPED(cal_verdict) wider = {0};
-    CAL_TRY(judge_more_if_unsure(search, comparable, optimization, &wider, err));
-    const cal_verdict *verdict = wider.details ? &wider : &search->result.verdict;
-    json_t *latency =
-        cal_latency_compare(inputs->context, inputs->prepared->model, comparable, optimization,
-                            search->builder->replay.judged.batches, search->timing, warnings);
+    const cal_verdict *verdict = NULL;
+    CAL_TRY(cal_search_verdict(search, &search->result, &search->measures.on_all_samples, &verdict,
+                               err));
+    /* A speed budget has timed this very model, and another timing might contradict it. */
+    json_t *latency = search->measures.latency && !solution->dropped.count
+                          ? json_incref(search->measures.latency)
+                          : cal_latency_compare(
+                                inputs->context, inputs->prepared->model, comparable, optimization,
+                                search->builder->replay.judged.batches, search->timing, warnings);
     solution->check =
         json_pack("{s:f, s:o, s:s}", "median_sqnr_db", verdict->median_sqnr_db, "latency", latency,
                   "provider", inputs->context->target_provider->name);
@@ -155,17 +101,18 @@ static cal_status check(cal_solution *solution, cal_error *err)
     return CAL_OK;
 }
 
-cal_status cal_solve(cal_builder *builder, cal_findings *findings, cal_solution *out,
-                     cal_error *err)
+static cal_status solve(cal_solution *out, cal_error *err)
 {
+    cal_builder *builder = out->builder;
+    cal_findings *findings = &out->findings;
     const cal_recipe *asked = &builder->inputs->asked;
     cal_search *search = &out->search;
     *search = (cal_search){.builder = builder, .findings = findings};
     CAL_TRY(cal_search_start(search, err));
-    CAL_TRY(cal_search_settle(search, err));
+    CAL_TRY(cal_search_settle(search, false, err));
     CAL_TRY(write_model(out, err));
     for (int round = 1; round < MOST_ROUNDS && withdraw_unconfirmed(out); round++) {
-        CAL_TRY(choose_again(out, err));
+        CAL_TRY(cal_search_settle(search, true, err));
         CAL_TRY(write_model(out, err));
     }
 
@@ -182,4 +129,20 @@ cal_status cal_solve(cal_builder *builder, cal_findings *findings, cal_solution 
             findings->warnings, "not_checked",
             "there are no stored samples, so the model was not checked; evaluate it before use");
     return asked->check && search->judge ? check(out, err) : CAL_OK;
+}
+
+cal_status cal_solve(cal_context *context, const json_t *request, cal_solution **out,
+                     cal_error *err)
+{
+    CAL_OWNED(cal_solution) self = cal_alloc(1, sizeof *self);
+    self->findings = cal_findings_create();
+    CAL_TRY(cal_inputs_load(context, request, true, &self->findings, &self->inputs, err));
+    if (!self->inputs->prepared)
+        return cal_fail(err, CAL_CONFLICT, "model_required",
+                        "this calibration has no model to quantize; create one with a model, and "
+                        "give it these ranges in its recipe");
+    self->builder = cal_builder_create(self->inputs);
+    CAL_TRY(solve(self, err));
+    *out = CAL_TAKE(self);
+    return CAL_OK;
 }

@@ -5,7 +5,6 @@
 void cal_spelled_clear(cal_spelled *spelled)
 {
     json_decref(spelled->recipe.layers);
-    json_decref(spelled->recipe.keep_float);
 }
 
 static void add_settings(json_t *entry, const char *key, const cal_settings *settings)
@@ -15,13 +14,7 @@ static void add_settings(json_t *entry, const char *key, const cal_settings *set
     json_object_set_new(entry, key, object);
 }
 
-bool cal_spell_drops_mul(const cal_unit *unit, const cal_price *rates)
-{
-    return unit->asked->smooth == CAL_OPEN &&
-           unit->smoothing.noise * rates->noise < unit->smoothing.time_ns * rates->time_ns;
-}
-
-static json_t *entry_of(const cal_unit *unit, const cal_option *option, const cal_price *rates)
+static json_t *entry_of(const cal_unit *unit, const cal_option *option, const cal_recipe *recipe)
 {
     json_t *entry = json_pack("{s:s}", "form", cal_form_names[option->form]);
     if (option->form == CAL_FORM_FLOAT)
@@ -34,7 +27,13 @@ static json_t *entry_of(const cal_unit *unit, const cal_option *option, const ca
             (cal_settings){.precision = CAL_PRECISION_STATIC, .type = cal_qtype_of(CAL_U16)};
     if (option->form == CAL_FORM_STATIC && !cal_settings_are_open(&activations))
         add_settings(entry, "activations", &activations);
-    cal_choice smooth = cal_spell_drops_mul(unit, rates) ? CAL_NO : unit->asked->smooth;
+    if (option->rotation || (unit->study && unit->study->bases && recipe->rotate == CAL_YES))
+        json_object_set_new(entry, "rotate",
+                            option->rotation ? json_integer((json_int_t)option->rotation)
+                                             : json_false());
+    bool drops_mul = recipe->smooth_quant == CAL_YES && recipe->form == CAL_FORM_AUTO &&
+                     cal_form_spec_of(option->form)->scales_input && !option->smoothed;
+    cal_choice smooth = drops_mul ? cal_choice_or(unit->asked->smooth, false) : unit->asked->smooth;
     if (smooth != CAL_OPEN)
         json_object_set_new(entry, "smooth", json_boolean(smooth == CAL_YES));
     return entry;
@@ -61,43 +60,33 @@ static cal_status name_float_operators(cal_builder *builder, const cal_menu *men
     return CAL_OK;
 }
 
-static void name_changes(const cal_menu *menu, const cal_assignment *assignment, cal_recipe *recipe)
-{
-    for (size_t i = 0; i < menu->unit_count; i++) {
-        const cal_unit *unit = &menu->units[i];
-        const cal_option *pick = assignment->picks[i];
-        if (!unit->layer || pick == unit->options)
-            continue;
-        json_t **list = pick->form == CAL_FORM_FLOAT ? &recipe->keep_float : &recipe->layers;
-        if (!*list)
-            *list = pick->form == CAL_FORM_FLOAT ? json_array() : json_object();
-        if (pick->form == CAL_FORM_FLOAT)
-            json_array_append_new(*list, cal_json_text(unit->op->node->name));
-        else
-            json_object_set_new(*list, unit->op->node->name, entry_of(unit, pick, &(cal_price){0}));
-    }
-}
-
 cal_status cal_spell(cal_builder *builder, const cal_menu *menu, const cal_assignment *assignment,
                      cal_spelled *out, cal_error *err)
 {
     cal_recipe *recipe = &out->recipe;
     *recipe = menu->recipe;
-    recipe->keep_float = json_copy(recipe->keep_float);
     recipe->layers = menu->any_form ? json_object() : json_copy(recipe->layers);
-    if (!menu->any_form) {
-        name_changes(menu, assignment, recipe);
-        return CAL_OK;
-    }
-    recipe->form = recipe->calibrated ? CAL_FORM_STATIC : CAL_FORM_STORED;
+    recipe->form = menu->any_form ? CAL_FORM_AUTO : recipe->form;
+    if (recipe->rounding == CAL_ROUNDING_AUTO)
+        recipe->rounding = cal_assignment_has_few_bits(menu, assignment) ? CAL_ROUNDING_SEQUENTIAL
+                                                                         : CAL_ROUNDING_NEAREST;
+    recipe->rotate = CAL_NO;
+    CAL_EACH (pick, assignment->picks, menu->unit_count)
+        recipe->rotate = (*pick)->rotation ? CAL_YES : recipe->rotate;
     for (size_t i = 0; i < menu->unit_count; i++) {
         const cal_unit *unit = &menu->units[i];
         const cal_option *pick = assignment->picks[i];
         /* A layer that something else keeps in float keeps its reason too. */
-        if (unit->layer && !(pick->form == CAL_FORM_FLOAT && unit->asked->reason))
-            json_object_set_new(recipe->layers, unit->op->node->name,
-                                entry_of(unit, pick, &assignment->rates));
+        if (!unit->layer || (pick->form == CAL_FORM_FLOAT && unit->asked->reason) ||
+            !(menu->any_form || pick != unit->options || recipe->rotate == CAL_YES))
+            continue;
+        if (!recipe->layers)
+            recipe->layers = json_object();
+        json_object_set_new(recipe->layers, unit->op->node->name, entry_of(unit, pick, recipe));
     }
+    if (!menu->any_form)
+        return CAL_OK;
+    recipe->form = recipe->calibrated ? CAL_FORM_STATIC : CAL_FORM_STORED;
     return name_float_operators(builder, menu, assignment, recipe, err);
 }
 

@@ -3,7 +3,7 @@
 
 #include "engine/search/assign.h"
 
-/* A recipe that owns its `layers` and `keep_float`. Zero is empty. */
+/* A recipe that owns its `layers`. Zero is empty. */
 typedef struct {
     cal_recipe recipe;
 } cal_spelled;
@@ -11,12 +11,10 @@ typedef struct {
 void cal_spelled_clear(cal_spelled *spelled);
 
 /* Where the user left the forms open, it names every layer's. Otherwise it names the layers that
- * the search has changed, those in float by `keep_float`. */
+ * the search has changed. A rounding that is still open becomes sequential if any weight has under
+ * eight bits, and else nearest. */
 cal_status cal_spell(cal_builder *builder, const cal_menu *menu, const cal_assignment *assignment,
                      cal_spelled *out, cal_error *err);
 
 /* The names of the layers whose options differ between the two. */
 json_t *cal_spell_changes(const cal_menu *menu, const cal_assignment *a, const cal_assignment *b);
-
-/* Whether the smoothing Mul before a layer costs more than it saves, and so is left out. */
-bool cal_spell_drops_mul(const cal_unit *unit, const cal_price *rates);

@@ -7,7 +7,7 @@
 #include "engine/report/shortfalls.h"
 #include "engine/report/trace.h"
 #include "engine/report/warnings.h"
-#include "engine/search/attempt.h"
+#include "engine/search/solution.h"
 #include "engine/tasks/kinds.h"
 
 static cal_quantized outcome_of(const cal_inputs *inputs, const cal_solution *solution)
@@ -24,6 +24,7 @@ static json_t *summarise(const cal_inputs *inputs, const cal_solution *solution)
     json_t *summary = json_pack("{s:I, s:I}", "size_bytes", (json_int_t)outcome.size_bytes,
                                 "float_size_bytes", (json_int_t)outcome.float_size_bytes);
     json_object_update_new(summary, cal_shares(&outcome));
+    json_object_set_new(summary, "time_shares", cal_search_time_shares(&solution->search));
     json_object_update_new(
         summary,
         json_pack("{s:I, s:O?, s:O?, s:O*, s:O}", "samples",
@@ -47,7 +48,7 @@ static json_t *project(const json_t *list, const char *const *keys)
 }
 
 /* The summary has the points without their recipes, which are long. */
-static cal_status add_frontier(const cal_solution *solution, const json_t *recipe, json_t *summary,
+static cal_status add_frontier(cal_solution *solution, const json_t *recipe, json_t *summary,
                                json_t *report, cal_error *err)
 {
     json_auto_t *measured = json_pack(
@@ -63,8 +64,8 @@ static cal_status add_frontier(const cal_solution *solution, const json_t *recip
     return CAL_OK;
 }
 
-static cal_status write_report(cal_task *task, const cal_inputs *inputs,
-                               const cal_solution *solution, json_t *summary, cal_error *err)
+static cal_status write_report(cal_task *task, const cal_inputs *inputs, cal_solution *solution,
+                               json_t *summary, cal_error *err)
 {
     cal_quantized outcome = outcome_of(inputs, solution);
     const cal_plan *plan = outcome.plan;
@@ -117,11 +118,10 @@ static void repeat_fit_warnings(const cal_inputs *inputs, json_t *into)
 
 cal_status cal_task_quantize(cal_task *task, cal_error *err)
 {
-    CAL_OWNED(cal_attempt) attempt = NULL;
-    CAL_TRY(cal_attempt_solve(&task->context, task->input, &attempt, err));
-    const cal_inputs *inputs = attempt->inputs;
-    cal_solution *solution = &attempt->solution;
-    json_t *warnings = attempt->findings.warnings;
+    CAL_OWNED(cal_solution) solution = NULL;
+    CAL_TRY(cal_solve(&task->context, task->input, &solution, err));
+    const cal_inputs *inputs = solution->inputs;
+    json_t *warnings = solution->findings.warnings;
     cal_quantized outcome = outcome_of(inputs, solution);
     cal_warn_of_shortfalls(warnings, &outcome, &inputs->asked,
                            json_object_get(solution->check, "latency"));

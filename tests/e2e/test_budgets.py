@@ -120,6 +120,6 @@ def test_open_forms_end_a_collapse_without_leaving_a_layer_in_float(daemon):
     x = g.op("MatMul", x, weight - weight.mean(0), name="guilty")
     model = g.model({g.dense(g.op("Tanh", x), 256, 256, out="y"): ["N", 256]})
     result = Case(daemon, model, samples(model, 256), batch_size=16).quantize()
-    assert "guilty" in result.warnings["layers_restored"]
+    assert "collapsed" not in str(result.warnings) and result.layers["guilty"]["form"] == "stored"
     assert result.report["integer_kernel_share"] == pytest.approx(2 / 3)
     assert result.sqnr_db(model, samples(model, seed=5), fused=True) > 25

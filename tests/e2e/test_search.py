@@ -88,12 +88,14 @@ def test_the_check_reports_what_the_model_does(convolutional):
 
 def test_collapse_returns_the_guilty_layer_alone(fragile):
     result = fragile.quantize(form="static")
-    assert result.report["recipe"]["keep_float"] == ["guilty"]
-    assert "guilty" in result.warnings["layers_restored"]
+    assert result.report["recipe"]["layers"] == {"guilty": {"form": "float"}}
+    assert "1 of the layers" in result.warnings["layers_restored"]
     assert result.sqnr_db(fragile.model, samples(fragile.model, seed=5)) > 25
 
 
-@pytest.mark.parametrize("recipe", [{"keep_float": []}, {"method": "minmax"}])
+@pytest.mark.parametrize(
+    "recipe", [{"overrides": {"input": {"method": "mse"}}}, {"method": "minmax"}]
+)
 def test_an_explicit_recipe_is_obeyed_with_a_warning(fragile, recipe):
     result = fragile.quantize(**recipe, require={"min_sqnr_db": -100})
     assert "guilty" in result.quantized_layers()
@@ -127,7 +129,7 @@ def test_a_budget_that_is_met_restores_nothing_and_one_that_cannot_be_says_so(da
         ({"require": {"min_integer_share": 0.9}, "form": "static"}, "min_integer_share"),
         ({"require": {"max_size_ratio": 0.1}}, "max_size_ratio"),
         ({"require": {"min_speedup": 1000}}, "min_speedup"),
-        ({"require": {"max_drop": 0.05}, "keep_float": []}, "max_drop"),
+        ({"require": {"max_drop": 0.05}, "method": "minmax"}, "max_drop"),
     ],
 )
 def test_a_failed_requirement_keeps_its_report(daemon, fragile, recipe, named):

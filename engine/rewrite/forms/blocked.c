@@ -46,7 +46,8 @@ static void write_out(cal_rewriter *self, const cal_layer *layer, const cal_op *
     cal_attr_set_int(self->model, op->node, "K", (int64_t)layer->columns);
     cal_attr_set_int(self->model, op->node, "N", (int64_t)layer->rows);
     cal_rewrite_packed_reader(self, layer, "MatMulNBits");
-    cal_attr_set_int(self->model, op->node, "accuracy_level", 4);
+    if (self->plan->recipe.target->onnxruntime_cpu)
+        cal_attr_set_int(self->model, op->node, "accuracy_level", 4);
 }
 
 /* A Transpose that moves nothing, which folds on loading. An Identity would only be removed. */
@@ -90,8 +91,10 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
         cal_rewrite_fence_output(self, layer);
 }
 
-static const cal_move moves[] = {
-    {"int4", 32, false}, {"int4", 128, false}, {"int8", 128, false}, {0}};
+static const cal_move moves[] = {{"int4", 32, CAL_MOVE_PLAIN},
+                                 {"int4", 128, CAL_MOVE_PLAIN},
+                                 {"int8", 128, CAL_MOVE_PLAIN},
+                                 {0}};
 
 const cal_form_spec cal_form_blocked = {
     .reason = "its weight is stored in blocks, which the runtime multiplies in integers",
@@ -104,5 +107,6 @@ const cal_form_spec cal_form_blocked = {
     .needs_groups = true,
     .leads_ties = true,
     .input_rounding = CAL_INPUT_BLOCKS,
+    .stand_in = CAL_FORM_TABLE,
     .nodes = 3,
 };

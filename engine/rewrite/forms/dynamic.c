@@ -3,7 +3,6 @@
 #include "engine/plan/habits.h"
 #include "engine/rewrite/forms/forms.h"
 #include "engine/rewrite/operands.h"
-#include "engine/rewrite/rotation.h"
 #include "engine/rewrite/weights.h"
 
 /* The input's integers, scale and zero point. Layers that read the same tensor share them. */
@@ -31,21 +30,31 @@ static const char *refuse_dense(const cal_form_offer *offer)
                : "it is fused with other operators";
 }
 
-static void emit_dense(cal_rewriter *self, const cal_layer *layer)
+void cal_form_emit_product(cal_rewriter *self, const cal_layer *layer, const char *input,
+                           const char *factor)
 {
     const cal_op *op = cal_rewriter_op(self, layer);
-    const char *lengths = cal_rewrite_even_rows(self, layer);
-    char *const *input = quantize_input(self, layer)->output;
-    const cal_node *dequantize =
-        cal_rewriter_apply(self, op->graph, "DequantizeLinear", "dequantized",
-                           CAL_NAMES(input[0], input[1], input[2]));
-    cal_node_set_input(self->model, op->node, layer->weight_slot == 0, dequantize->output[0]);
+    cal_node_set_input(self->model, op->node, layer->weight_slot == 0, input);
     cal_rewrite_dequantized_weight(self, layer);
     cal_rewrite_bias(self, layer, true);
-    if (lengths)
-        cal_rewrite_add_after(self, op, "Mul", lengths);
+    if (factor)
+        cal_rewrite_add_after(self, op, "Mul", factor);
     cal_rewrite_fence_input(self, layer, false);
     cal_rewrite_fence_output(self, layer);
+}
+
+/* One scale for a whole tensor has no room for rows of very different lengths. */
+static void emit_dense(cal_rewriter *self, const cal_layer *layer)
+{
+    if (self->plan->layers[layer->id].weights->rotation.uneven && layer->takes_bias) {
+        cal_form_rowwise.emit(self, layer);
+        return;
+    }
+    char *const *input = quantize_input(self, layer)->output;
+    const cal_node *dequantize =
+        cal_rewriter_apply(self, cal_rewriter_op(self, layer)->graph, "DequantizeLinear",
+                           "dequantized", CAL_NAMES(input[0], input[1], input[2]));
+    cal_form_emit_product(self, layer, dequantize->output[0], NULL);
 }
 
 static const char *refuse_fused(const cal_form_offer *offer)
@@ -153,19 +162,24 @@ static const char *refusal(const cal_form_offer *offer)
     return row ? row->refusal(offer) : "the runtime has no such kernel for its kind";
 }
 
+double cal_input_readers(const cal_layer *layer)
+{
+    double readers = 0;
+    CAL_EACH (use, layer->input->uses, layer->input->use_count)
+        readers += use->op == layer->op || cal_role_of(use->op) == CAL_ROLE_LAYER;
+    return readers;
+}
+
 static double time_ns(const cal_form_offer *offer, const cal_workload *workload)
 {
     const cal_layer *layer = offer->layer;
     const cal_prices *prices = offer->recipe->target->prices;
-    double readers = 0;
-    CAL_EACH (use, layer->input->uses, layer->input->use_count)
-        readers += offer->network->layer_of[use->op->id] != NULL;
     double kernel = cal_price_ns(prices, layer->kind->work(layer, workload, true));
     if (!cal_offers_bytes(offer) || layer->weight_slot == 0)
         kernel = cal_form_static.time_ns(offer, workload);
     return kernel + cal_price_pass_ns(prices, CAL_KERNEL_QUANTIZE_DYNAMIC,
                                       cal_workload_values(workload, layer->input)) /
-                        readers;
+                        cal_input_readers(layer);
 }
 
 static bool promises_kernel(const cal_plan *plan, const cal_layer *layer)
@@ -178,7 +192,8 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
     row_of(layer)->emit(self, layer);
 }
 
-static const cal_move moves[] = {{"int8", 0, false}, {"int6", 0, false}, {"int5", 0, false}, {0}};
+static const cal_move moves[] = {
+    {"int8", 0, CAL_MOVE_PLAIN}, {"int6", 0, CAL_MOVE_PLAIN}, {"int5", 0, CAL_MOVE_PLAIN}, {0}};
 
 const cal_form_spec cal_form_dynamic = {
     .reason = "it runs in integers, with its input's scale found at run time",
@@ -190,6 +205,8 @@ const cal_form_spec cal_form_dynamic = {
     .default_type = CAL_I8,
     .leads_ties = true,
     .input_rounding = CAL_INPUT_ONE_SCALE,
+    .scales_input = true,
+    .stand_in = CAL_FORM_TABLE,
     .nodes = 4,
     .row_bytes = 1,
 };

@@ -6,10 +6,12 @@
 
 struct cal_rewriter;
 
-/* What a form does to the layer's input at run time. */
+/* How a form rounds the layer's input. */
 typedef enum {
-    CAL_INPUT_AS_PLACED,
-    CAL_INPUT_ONE_SCALE, /* eight bits, between its extremes */
+    CAL_INPUT_FLOAT,     /* not at all */
+    CAL_INPUT_STORED,    /* with a scale from the samples */
+    CAL_INPUT_ONE_SCALE, /* eight bits, between its extremes in this run */
+    CAL_INPUT_ROWS,      /* eight bits, with a scale for each row */
     CAL_INPUT_BLOCKS,    /* eight bits, with a scale for each block of channels */
     CAL_INPUT_ROUNDINGS,
 } cal_input_rounding;
@@ -18,7 +20,11 @@ typedef enum {
 typedef struct {
     const char *type;
     int group_size;
-    bool wide; /* with sixteen bits for the input */
+    enum {
+        CAL_MOVE_PLAIN,
+        CAL_MOVE_WIDE,     /* with sixteen bits for the input */
+        CAL_MOVE_DICTATED, /* it has no kernel, so only a recipe that dictates the form gets it */
+    } kind;
 } cal_move;
 
 /* A layer, and what it would be given. */
@@ -27,6 +33,7 @@ typedef struct {
     const cal_network *network;
     const cal_layer *layer;
     const cal_settings *weights; /* with their type filled in */
+    size_t rotation;             /* one of cal_rotation_sides */
 } cal_form_offer;
 
 typedef struct {
@@ -47,6 +54,13 @@ typedef struct {
      */
     bool leads_ties;
     cal_input_rounding input_rounding;
+    /* Its kernel takes the input as bytes, which a recipe with float activations rules out. */
+    bool scales_input;
+    bool loads_floats; /* its weight takes four bytes for each value once the model is loaded */
+    cal_form stand_in; /* what a layer that cannot take it tries next */
+    /* The search may give it to a layer for which the recipe dictates the first of these forms, and
+     * never to one that has the second. Auto stands for none. */
+    cal_form relieves, never_replaces;
     int nodes; /* that it adds, and the bytes that it adds for each row: for estimates */
     int row_bytes;
 } cal_form_spec;
@@ -64,5 +78,16 @@ bool cal_plan_can_saturate(const cal_plan *plan);
 /* The time of the layer's float kernel, which is that of several forms. */
 double cal_float_time_ns(const cal_form_offer *offer, const cal_workload *workload);
 
+/* How many layers read this one's input, and so share the cost of what is done to it. */
+double cal_input_readers(const cal_layer *layer);
+
 /* Whether the weights are eight-bit integers with one scale for each row, or one for all. */
 bool cal_offers_bytes(const cal_form_offer *offer);
+
+/* For the dense layers that round their own input. The first gives the layer an input that comes
+ * from a DequantizeLinear, and writes the rest of it. `factor` multiplies the product unless it is
+ * NULL. The second rounds the input with one scale, once for all its readers, and does the same. */
+void cal_form_emit_product(struct cal_rewriter *self, const cal_layer *layer, const char *input,
+                           const char *factor);
+void cal_form_emit_scaled(struct cal_rewriter *self, const cal_layer *layer, cal_qparams params,
+                          const char *factor);

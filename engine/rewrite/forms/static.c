@@ -1,5 +1,6 @@
 /* QDQ: the weight and the bias stand behind DequantizeLinear, and placement has put quantizers with
- * calibrated scales around the layer. With float activations, only the weight is there. */
+ * calibrated scales around the layer. With float activations, only the weight is there. A rotated
+ * input is no tensor of the float model, so the layer puts the quantizer there itself. */
 #include "engine/plan/habits.h"
 #include "engine/rewrite/forms/forms.h"
 #include "engine/rewrite/operands.h"
@@ -9,6 +10,9 @@ static const char *refusal(const cal_form_offer *offer)
 {
     if (!cal_network_qdq_layer(offer->network, offer->layer->op))
         return "it is no Conv, ConvTranspose, Gemm or MatMul";
+    if (offer->rotation && !(offer->recipe->calibrated &&
+                             cal_target_has_form(offer->recipe->target, CAL_FORM_DYNAMIC)))
+        return "a rotated input gets a stored scale only where it could get a dynamic one";
     return offer->layer->weight || offer->recipe->calibrated ? NULL : "it has no weight";
 }
 
@@ -31,6 +35,8 @@ static double time_ns(const cal_form_offer *offer, const cal_workload *workload)
 static bool promises_kernel(const cal_plan *plan, const cal_layer *layer)
 {
     const cal_quantizer *const *quantizers = plan->scales->quantizers;
+    if (cal_plan_choice(plan, layer)->rounds_input)
+        return cal_form_dynamic.promises_kernel(plan, layer);
     if (!cal_habit_takes_activation(cal_plan_input(plan, layer)))
         return false;
     if (!layer->weight)
@@ -47,6 +53,12 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
         self->witnesses[layer->id] = layer->op->node->name;
         return;
     }
+    if (cal_plan_choice(self->plan, layer)->rounds_input) {
+        cal_grid grid = {.type = cal_qtype_of(CAL_U8)};
+        cal_range range = self->plan->layers[layer->id].weights->rotation.range;
+        cal_form_emit_scaled(self, layer, cal_grid_fit(&grid, range), NULL);
+        return;
+    }
     cal_rewrite_dequantized_weight(self, layer);
     cal_rewrite_fence_input(self, layer, cal_rewrite_bias(self, layer, false));
     if (promises_kernel(self->plan, layer))
@@ -58,8 +70,9 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
     }
 }
 
-static const cal_move moves[] = {{"int8", 0, false}, {"int6", 0, false}, {"int5", 0, false},
-                                 {"int4", 0, false}, {"int8", 0, true},  {0}};
+static const cal_move moves[] = {{"int8", 0, CAL_MOVE_PLAIN}, {"int6", 0, CAL_MOVE_PLAIN},
+                                 {"int5", 0, CAL_MOVE_PLAIN}, {"int4", 0, CAL_MOVE_DICTATED},
+                                 {"int8", 0, CAL_MOVE_WIDE},  {0}};
 
 const cal_form_spec cal_form_static = {
     .reason = "it multiplies by a weight",
@@ -70,6 +83,9 @@ const cal_form_spec cal_form_static = {
     .moves = moves,
     .default_type = CAL_I8,
     .leads_ties = true,
+    .input_rounding = CAL_INPUT_STORED,
+    .scales_input = true,
+    .stand_in = CAL_FORM_TABLE,
     .nodes = 5,
     .row_bytes = 9,
 };

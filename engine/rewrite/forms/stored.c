@@ -66,12 +66,12 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
     cal_rewrite_fence_input(self, layer, false);
 }
 
-static const cal_move moves[] = {{"int8", 0, false},
-                                 {"int16", 0, false},
-                                 {"int6", 0, false},
-                                 {"int5", 0, false},
-                                 {"int4", 32, false},
-                                 {"int4", 128, false},
+static const cal_move moves[] = {{"int8", 0, CAL_MOVE_PLAIN},
+                                 {"int16", 0, CAL_MOVE_PLAIN},
+                                 {"int6", 0, CAL_MOVE_PLAIN},
+                                 {"int5", 0, CAL_MOVE_PLAIN},
+                                 {"int4", 32, CAL_MOVE_PLAIN},
+                                 {"int4", 128, CAL_MOVE_PLAIN},
                                  {0}};
 
 const cal_form_spec cal_form_stored = {
@@ -81,5 +81,9 @@ const cal_form_spec cal_form_stored = {
     .emit = emit,
     .moves = moves,
     .default_type = CAL_I8,
+    .loads_floats = true,
+    .stand_in = CAL_FORM_STATIC,
+    .relieves = CAL_FORM_BLOCKED,
+    .never_replaces = CAL_FORM_TABLE, /* at the same price, that keeps its integers in memory too */
     .nodes = 2,
 };
