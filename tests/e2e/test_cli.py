@@ -349,3 +349,11 @@ def test_shards_fitted_alone_merge_into_the_ranges_of_one_fit(daemon):
             daemon.ranges(merged, method=method)["ranges"]
             == daemon.ranges(whole, method=method)["ranges"]
         )
+
+
+def test_the_summary_says_where_the_time_goes_and_names_no_nodes():
+    done = quantize("model.onnx", "data.npz", "--report", "report")
+    report = json.loads(Path("report").read_text())
+    largest = report["time_shares"][0]
+    assert f"{100 * largest['share']:.0f}% {largest['what']}" in done.stdout
+    assert not [layer for layer in report["layers"] if layer["node"] in done.stdout]
