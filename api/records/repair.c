@@ -68,11 +68,12 @@ static json_t *fit_again(cal_api *api, json_t *fit)
     if (!dataset || !model)
         return NULL;
     return cal_store_own(api->store,
-                         json_pack("{s:s, s:O, s:s?, s:s, s:O, s:O, s:b}", "kind", "fit", "model",
-                                   cal_model_for_task(api, model, false), "prepared",
+                         json_pack("{s:s, s:O, s:s?, s:s, s:O, s:O*, s:O, s:b}", "kind", "fit",
+                                   "model", cal_model_for_task(api, model, false), "prepared",
                                    cal_file_find(api->store, id, "prepared").path, "dataset",
-                                   dataset, "options", json_object_get(fit, "options"),
-                                   "max_batches", json_object_get(fit, "batches"),
+                                   dataset, "options", json_object_get(fit, "options"), "columns",
+                                   json_object_get(calibration, "columns"), "max_batches",
+                                   json_object_get(fit, "batches"),
                                    /* Only the fits of that version name no provider. */
                                    "as_version_0_1", !json_object_get(fit, "provider")));
 }

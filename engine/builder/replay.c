@@ -14,6 +14,11 @@ static const double replayed_macs = 80e9, replayed_share = 0.36;
 enum { LEAST_SAMPLES = 32, MOST_BY_SHARE = 128, MOST_SAMPLES = 512, UNSEEN_BATCHES = 4 };
 static const size_t most_bytes = 512U << 20, most_accuracy_bytes = 3ULL << 30;
 
+static const json_t *settled_columns(const cal_inputs *inputs)
+{
+    return json_object_get(json_object_get(inputs->request, "calibration"), "columns");
+}
+
 /* Unless the recipe gives options, a data set that it names is read as it was fitted. One that was
  * not fitted is prepared as the newest fit's data was. */
 static cal_sample_source named_source(const cal_inputs *inputs, const char *id,
@@ -21,7 +26,8 @@ static cal_sample_source named_source(const cal_inputs *inputs, const char *id,
 {
     cal_sample_source source = {
         .path = cal_json_string_at(json_object_get(inputs->request, "datasets"), id),
-        .options = options};
+        .options = options,
+        .columns = settled_columns(inputs)};
     for (size_t i = json_array_size(inputs->fits);
          (!source.options || source.inherited) && i-- > 0;) {
         const json_t *fit = json_array_get(inputs->fits, i);
@@ -29,6 +35,7 @@ static cal_sample_source named_source(const cal_inputs *inputs, const char *id,
         if (same || !source.options) {
             source.options = json_object_get(fit, "options");
             source.inherited = !same;
+            source.fitted = same;
         }
     }
     return source;
@@ -122,6 +129,8 @@ cal_status cal_replay_load(cal_replay *replay, const char *purpose, cal_error *e
             sources[count++] = (cal_sample_source){
                 .path = cal_json_string_at(fit, "dataset"),
                 .options = json_object_get(fit, "options"),
+                .fitted = true,
+                .columns = settled_columns(inputs),
                 .max_batches = (size_t)json_integer_value(json_object_get(fit, "batches"))};
     }
     double fitted = inputs->stats ? (double)cal_stats_samples(inputs->stats) : 0;

@@ -69,7 +69,12 @@ PLAIN = {
     "speech with alignments": (
         "sound",
         each("19/198/19-{}.wav", WAV),
-        each("19/198/19-{}.json", "[0.5, 1.5]") | {"19/198/trans.txt": SENTENCES},
+        each("19/198/19-{}.json", "[[0.5, 1.5], [2, 3]]") | {"19/198/trans.txt": SENTENCES},
+    ),
+    "many images and a broken note": (
+        "images",
+        each("{}.jpg", JPEG, range(9)),
+        {"boxes.json": "{"},
     ),
     "its transcripts": ("text", {"validated.tsv": MANIFEST}, each("clips/{}.mp3", MP3)),
     "captions": ("text", each("{}.txt", "the cat"), each("{}.jpg", JPEG)),

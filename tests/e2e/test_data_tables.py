@@ -101,6 +101,8 @@ def test_the_first_fit_settles_the_columns_of_a_calibration(daemon):
     expected = daemon.calibrate(dense_net(), x[:4])
     daemon.fit(expected, x[4:])
     assert daemon.ranges(calibration)["ranges"] == daemon.ranges(expected)["ranges"]
+    recipe = {"method": "minmax", "bias_correction": "full"}  # which replays both fits
+    assert daemon.quantize(calibration, **recipe).model == daemon.quantize(expected, **recipe).model
 
     renamed = table([name.upper() for name in names], x)
     error = daemon.failure(daemon.start_fit(calibration, renamed))

@@ -205,6 +205,10 @@ static cal_file_use use_of(const void *user, const cal_table *table)
     if (named)
         return CAL_USE_NAMED;
     const cal_slot *slot = cal_binding_lone_input(binding);
+    /* Any list of numbers would pass for a waveform of free length, such as the times of words. */
+    if (slot && cal_table_is_json(table) && takes_sound(binding) == CAL_TAKES_SURELY &&
+        slot->stacked.rank == 2 && slot->stacked.dims[1] < 0)
+        return CAL_USE_NONE;
     const cal_column *column = slot ? sources[slot - binding->slots].column : NULL;
     bool fits = decoder == &cal_fields_decoder ? cal_fields_fill(binding, &part)
                                                : decoder == &cal_image_decoder ||

@@ -41,8 +41,9 @@ cal_status cal_arrays_read(const char *path, const char *scratch, const cal_limi
         path, scratch, *limits, {.names = no_names, .everything = true}, .verify = true};
     CAL_OWNED(cal_dataset) dataset = NULL;
     CAL_TRY(cal_dataset_open(&request, &dataset, err));
-    cal_takes takes = {
-        .use_of = use_of, .inputs = "only named arrays can be activations", .lenient = true};
+    cal_takes takes = {.use_of = use_of,
+                       .inputs = "those are not activations, which are named arrays",
+                       .lenient = true};
     CAL_TRY(cal_dataset_choose(dataset, &takes, err));
     size_t total = 0;
     CAL_EACH (table, dataset->tables, dataset->table_count) {

@@ -9,7 +9,7 @@
 #include "engine/data/formats/paths.h"
 #include "engine/data/formats/refusals.h"
 
-enum { MOST_FORMATS_ASKED = 256, MOST_NAMED_FILES = 6 };
+enum { MOST_FORMATS_ASKED = 256, MOST_NAMED_FILES = 6, MOST_ILLUSTRATIONS = 8 };
 
 static bool is_open(const cal_data_file *file)
 {
@@ -68,18 +68,21 @@ static cal_status identify(cal_dataset *dataset, cal_error *err)
 }
 
 /* Tables and text beside a greater bulk of the model's own images or recordings are their
- * annotations, and are not even opened. */
+ * annotations, and are not even opened. A few of those could be illustrations instead. */
 static bool has_only_annotations(const cal_dataset *dataset, const cal_takes *takes)
 {
-    uint64_t media_bytes = 0, other_bytes = 0;
+    uint64_t media = 0, media_bytes = 0, other_bytes = 0;
     CAL_EACH (file, dataset->files, dataset->file_count) {
-        if (is_open(file) && is_medium(file) &&
-            taking_of(takes, file->contents) == CAL_TAKES_SURELY)
+        if (!is_open(file))
+            continue;
+        if (is_medium(file) && taking_of(takes, file->contents) == CAL_TAKES_SURELY) {
+            media++;
             media_bytes += file->bytes.size_bytes;
-        else if (is_open(file) && file->format && file->format->index && !file->table)
+        } else if (file->format && file->format->index && !file->table) {
             other_bytes += file->bytes.size_bytes;
+        }
     }
-    return media_bytes > other_bytes;
+    return media > MOST_ILLUSTRATIONS && media_bytes > other_bytes;
 }
 
 static void find_uses(cal_dataset *dataset, const cal_takes *takes)
@@ -129,7 +132,7 @@ static void keep_likeliest(cal_dataset *dataset)
 {
     int first = INT32_MAX;
     CAL_EACH (file, dataset->files, dataset->file_count)
-        if (file->state == CAL_FILE_CHOSEN)
+        if (file->state == CAL_FILE_CHOSEN && !file->insisted)
             first = CAL_MIN(first, likelihood_place(dataset, file));
     CAL_EACH (file, dataset->files, dataset->file_count)
         if (file->state == CAL_FILE_CHOSEN && !file->insisted &&
@@ -191,9 +194,10 @@ static cal_status choose_intended(cal_dataset *dataset, const cal_takes *takes, 
         return cal_refuse_unreadable(first, err);
     if (!first->table)
         return cal_fail(err, CAL_INVALID, "missing_input",
-                        "the data set holds %s, such as %s, but %s; send data of that kind",
+                        "the data set holds %s%s%s, but %s; send data of that kind",
                         first->contents == CAL_HOLDS_IMAGE ? "images" : "recordings",
-                        cal_path_text(first->path).text, takes->inputs);
+                        first->path ? ", such as " : "",
+                        first->path ? cal_path_text(first->path).text : "", takes->inputs);
     CAL_EACH (file, dataset->files, dataset->file_count)
         if (intent_of(dataset, takes, file) == best)
             file->state = CAL_FILE_CHOSEN;
