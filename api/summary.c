@@ -178,8 +178,11 @@ static void add_frontier(text *out, const json_t *points)
         add_line(out, "frontier", "%12s %8s %8s", "bytes", "speedup", "SQNR dB");
     for (size_t i = 0; i < json_array_size(points); i++) {
         const json_t *point = json_array_get(points, i);
-        add_line(out, "", "%12.0f %8.2f %8.1f  %s", number_at(point, "size_bytes"),
-                 number_at(point, "speedup"), number_at(point, "sqnr_db"),
+        char speedup[32] = "-";
+        if (has_number(point, "speedup"))
+            snprintf(speedup, sizeof speedup, "%.2f", number_at(point, "speedup"));
+        add_line(out, "", "%12.0f %8s %8.1f  %s", number_at(point, "size_bytes"), speedup,
+                 number_at(point, "sqnr_db"),
                  json_is_true(json_object_get(point, "estimated")) ? "estimated" : "measured");
     }
 }
@@ -188,12 +191,21 @@ static void add_quantized(text *out, const json_t *result)
 {
     const json_t *layers = json_object_get(result, "layers");
     add_size(out, number_at(result, "float_size_bytes"), number_at(result, "size_bytes"));
-    add_line(out, "layers",
-             "%.0f of %.0f quantized, with %.0f%% of the weights; %.0f%% of multiply-adds run in "
-             "integers",
-             number_at(layers, "quantized"), number_at(layers, "total"),
-             100 * number_at(result, "weight_share"),
-             100 * number_at(result, "integer_kernel_share"));
+    const json_t *half = json_object_get(result, "float16");
+    if (!half || number_at(layers, "quantized") > 0)
+        add_line(
+            out, "layers",
+            "%.0f of %.0f quantized, with %.0f%% of the weights; %.0f%% of multiply-adds run in "
+            "integers",
+            number_at(layers, "quantized"), number_at(layers, "total"),
+            100 * number_at(result, "weight_share"),
+            100 * number_at(result, "integer_kernel_share"));
+    if (half)
+        add_line(out, "float16",
+                 "%.0f of %.0f products, %.0f of them rescaled; %.0f operators need float32 for "
+                 "their values",
+                 number_at(half, "float16_products"), number_at(half, "products"),
+                 number_at(half, "rescaled"), number_at(half, "float32"));
     add_check(out, json_object_get(result, "check"));
     add_time_shares(out, json_object_get(result, "time_shares"));
     add_budget(out, json_object_get(result, "accuracy"));

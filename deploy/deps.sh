@@ -35,6 +35,7 @@ packages_of() {
     fuzz) echo clang libclang-rt-dev python3-venv ;;
     bench) echo dataset-fashion-mnist espeak-ng python3-venv ;;
     python) echo python3-venv ;;
+    webgpu) echo libvulkan1 ;;
     neon) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     packaging) echo buildah debootstrap iproute2 ;;
     *) die "there is no group '$1'; see packages_of() in $0" ;;

@@ -7,8 +7,10 @@ bench-speech: all $(ORACLES_READY) $(EXPORTER_READY) $(WHISPER_FOLDER)/config.js
 	@deploy/deps.sh bench
 	@PYTHONPATH=$(DEPS)/exporter $(call RUN_BENCH,speech) --data $(DATA_FOLDER) $(BENCH_ARGS)
 
-$(WHISPER_FOLDER)/config.json: | $(EXPORTER_READY)
+$(WHISPER_FOLDER)/config.json: EXPORT := --model openai/whisper-tiny \
+	--task automatic-speech-recognition-with-past
+$(ZOO)/%-folder/config.json: | $(EXPORTER_READY)
 	rm -rf $(@D).part
 	PYTHONPATH=$(DEPS)/exporter $(ORACLES) -m optimum.commands.optimum_cli export onnx \
-		--task automatic-speech-recognition-with-past --model openai/whisper-tiny $(@D).part
+		$(EXPORT) $(@D).part
 	mv $(@D).part $(@D)

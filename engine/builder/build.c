@@ -214,6 +214,11 @@ cal_status cal_build(cal_builder *builder, const cal_recipe *recipe, bool rounde
 {
     CAL_SCOPED(cal_trial) trial = {0};
     CAL_TRY(cal_build_scales(builder, recipe, &trial, err));
+    trial.plan->context = builder->inputs->context;
+    if (recipe->activations.float16 && builder->inputs->has_samples) {
+        CAL_TRY(cal_replay_load(&builder->replay, "float16", err));
+        trial.plan->samples = &builder->replay.samples;
+    }
     cal_weighing weighing = {builder->inputs->context, builder->weights, trial.float_model,
                              .rounded = rounded};
     const char *purpose = rounded ? reason_to_study(builder, trial.plan) : NULL;
@@ -237,8 +242,9 @@ cal_status cal_build(cal_builder *builder, const cal_recipe *recipe, bool rounde
 
 cal_optimization cal_build_faithful_optimization(const cal_context *context, const cal_plan *plan)
 {
-    bool for_this_runtime = plan->recipe.target->onnxruntime_cpu;
-    return !for_this_runtime || (context->provider->saturates() && cal_plan_can_saturate(plan))
+    bool for_this_runtime = plan->recipe.target->onnxruntime_cpu || plan->recipe.target->provider;
+    return !for_this_runtime ||
+                   (context->target_provider->saturates() && cal_plan_can_saturate(plan))
                ? CAL_OPTIMIZE_BASIC
                : CAL_OPTIMIZE_ALL;
 }

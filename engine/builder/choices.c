@@ -32,6 +32,11 @@ bool cal_choices_can_rotate(const cal_recipe *recipe, const cal_network *network
     return any && layer->weight && !json_object_get(recipe->ranges, layer->weight->name);
 }
 
+static cal_dtype default_type(const cal_recipe *recipe, cal_form form)
+{
+    return recipe->target->provider ? CAL_I8 : cal_form_spec_of(form)->default_type;
+}
+
 cal_settings cal_choices_weights(cal_form form, const cal_form_offer *given)
 {
     const cal_form_spec *spec = cal_form_spec_of(form);
@@ -39,12 +44,13 @@ cal_settings cal_choices_weights(cal_form form, const cal_form_offer *given)
     const cal_layer *layer = given->layer;
     cal_settings weights = *given->weights;
     if (!weights.type)
-        weights.type = cal_qtype_of(spec->default_type);
+        weights.type = cal_qtype_of(default_type(recipe, form));
     weights.precision = CAL_PRECISION_STATIC;
     bool has_input_scale = spec->scales_input && (form != CAL_FORM_STATIC || recipe->calibrated);
     bool shaped = weights.group_size || weights.per_channel != CAL_OPEN || !layer->weight ||
                   json_object_get(recipe->ranges, layer->weight->name);
-    if (shaped || has_input_scale || (weights.type->bits >= 8 && !spec->needs_groups))
+    bool needs_groups = spec->needs_groups || (form == CAL_FORM_TABLE && recipe->target->provider);
+    if (shaped || has_input_scale || (weights.type->bits >= 8 && !needs_groups))
         return weights;
     weights.group_size = CAL_DEFAULT_GROUP_SIZE;
     if (given->rotation && weights.type->bits < 8) {
@@ -122,7 +128,7 @@ static void take_first(cal_plan *plan, const cal_layer *layer, cal_form form)
     bool typed = plan->choices[layer->op->id].given_weights.type;
     for (unsigned tried = 0; !(tried & 1U << form); form = cal_form_spec_of(form)->stand_in) {
         tried |= 1U << form;
-        if (!typed && form != plan->recipe.form && cal_form_spec_of(form)->default_type != CAL_I8)
+        if (!typed && form != plan->recipe.form && default_type(&plan->recipe, form) != CAL_I8)
             continue; /* fewer bits have to be asked for */
         const char *own = try_form(plan, layer, form);
         if (!own)
@@ -140,6 +146,8 @@ static void follow_recipe(cal_plan *plan, const cal_layer *layer)
     if (layer->kind->only_when_measured)
         keep_in_float(plan, layer,
                       "its constant may not be a weight, so only a search on samples rounds it");
+    else if (recipe->weights.float16)
+        keep_in_float(plan, layer, "its weight is stored in float16");
     else if (weights_only)
         take_first(plan, layer, CAL_FORM_BLOCKED);
     else

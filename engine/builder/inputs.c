@@ -117,6 +117,15 @@ static cal_status lower_keep_float(cal_inputs *inputs, cal_error *err)
     return CAL_OK;
 }
 
+static const cal_provider *target_provider(const cal_context *context, const cal_recipe *recipe)
+{
+    const cal_provider *stand_in = recipe->target->provider;
+    if (stand_in)
+        return cal_equal(context->provider->name, stand_in->stands_in_for) ? context->provider
+                                                                           : stand_in;
+    return recipe->activations.float16 ? &cal_provider_rounding_cpu : &cal_provider_cpu;
+}
+
 static cal_status load_model(cal_inputs *inputs, const char *path, cal_findings *findings,
                              cal_error *err)
 {
@@ -153,6 +162,7 @@ cal_status cal_inputs_load(cal_context *context, const json_t *request, bool exp
     *inputs = (cal_inputs){
         .context = context, .request = request, .fits = json_array(), .passes = json_array()};
     CAL_TRY(cal_recipe_parse(json_object_get(request, "recipe"), &inputs->asked, err));
+    context->target_provider = target_provider(context, &inputs->asked);
     inputs->ranges_only = !exporting && !inputs->asked.layers;
     if (!exporting && cal_recipe_leaves_forms(&inputs->asked))
         inputs->asked.form = CAL_FORM_STATIC;

@@ -158,6 +158,12 @@ static cal_status measure(const cal_context *context, const cal_model *reference
                           const cal_model *candidate, cal_optimization optimization,
                           const cal_tensors *inputs, timing *out, cal_error *err)
 {
+    const char *absent = context->target_provider->stands_in_for;
+    if (absent)
+        return cal_fail(err, CAL_INVALID, "not_timed",
+                        "the CPU stood in for %s; name that one's library with --provider to check "
+                        "and time them on it",
+                        absent);
     if (out->whole.rounds)
         return time_models(context, NULL, candidate, optimization, out, err);
     CAL_TRY(take_inputs(reference, inputs, out, err));

@@ -21,6 +21,7 @@ typedef struct {
     /* A pass without a formula counts its own rewrites, or says why there were none. */
     size_t rewrites;
     const char *reason;
+    json_t *details; /* more members for its entry in the record, or NULL */
 
     cal_size_facts *sizes; /* made on demand */
     cal_map constants;     /* the names of shared ones, by their values */
@@ -44,6 +45,10 @@ typedef struct {
 
     /* It changes nothing that the runtime computes, so its result need not be run to be trusted. */
     bool only_sheds;
+
+    /* The recipe asks for what it changes in the results, so trials have it and it is never
+     * dropped. */
+    bool is_in_trials;
 } cal_pass;
 
 /* Refusals that several passes have. */

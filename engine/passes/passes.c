@@ -35,6 +35,7 @@ static void sweep_clear(sweep *self)
     cal_map_clear(&self->editor.constants);
     cal_map_clear(&self->editor.made);
     json_decref(self->editor.became);
+    json_decref(self->editor.details);
 }
 
 /* The root, unless a node from `first_new` on has taken over its output. */
@@ -121,6 +122,7 @@ static cal_status run_pass(const cal_pass *pass, const cal_pass_job *job, cal_mo
     *index = cal_index_create(model);
     json_object_set_new(entry, "rewrites", json_integer((json_int_t)editor->rewrites));
     json_object_set_new(entry, "became", removed_nodes(editor->became, *index));
+    json_object_update(entry, editor->details);
     return CAL_OK;
 }
 
@@ -177,7 +179,8 @@ const char *cal_passes_fired(const json_t *record, size_t nth)
 {
     CAL_EACH (table, tables, CAL_COUNT(tables))
         for (const row *it = *table; it->name; it++)
-            if (!it->pass->only_sheds && has_fired(record, it->name) && !nth--)
+            if (!it->pass->only_sheds && !it->pass->is_in_trials && has_fired(record, it->name) &&
+                !nth--)
                 return it->name;
     return NULL;
 }

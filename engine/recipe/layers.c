@@ -56,6 +56,10 @@ cal_layer_entry cal_layer_entry_read(const cal_fields *layers, const char *node,
     };
     cal_form_check(&fields, entry.form, &entry.activations);
     read_rotation(&fields, &entry);
+    if (entry.weights.float16 || entry.activations.float16)
+        cal_field_fail(&fields, entry.weights.float16 ? "weights" : "activations",
+                       "can be float16 only for the whole model, where it applies to each layer "
+                       "whose form is float");
     cal_precision precision = entry.activations.precision;
     if (entry.form == CAL_FORM_AUTO && precision == CAL_PRECISION_DYNAMIC)
         entry.form = CAL_FORM_DYNAMIC;

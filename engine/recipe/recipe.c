@@ -25,7 +25,7 @@ static const char *const recipe_fields[] = {
     "rounding", "fuse", "streamline", "with_quantize", "input_compatible",
     "normalized_pixel_outputs", "fold_quantize", "check", "accuracy", "require", "dataset", "fit",
     "revision", "last_fits", "form", "layers", "operators", "simplify", "size", "speed", "tune",
-    "frontier", "rotate", "input_shapes", "skip_padding", NULL
+    "frontier", "rotate", "input_shapes", "cache", "skip_padding", NULL
     // clang-format on
 };
 
@@ -42,6 +42,23 @@ static bool read_flag(const cal_fields *fields, const char *key, bool fallback)
     return fallback;
 }
 
+/* A target without integer activations, and float16 weights, both leave activations in float. */
+static void settle_float16(const cal_fields *fields, cal_recipe *recipe)
+{
+    cal_settings *activations = &recipe->activations;
+    bool only_floats = !cal_target_has_form(recipe->target, CAL_FORM_STATIC);
+    if (activations->precision == CAL_PRECISION_FLOAT || !(only_floats || recipe->weights.float16))
+        return;
+    if (activations->precision != CAL_PRECISION_OPEN || cal_settings_shape_grid(activations))
+        cal_field_fail(
+            fields, "activations",
+            "can only be float or float16, with no method or other setting of a scale, %s%s",
+            only_floats ? "for the target " : "when weights are float16",
+            only_floats ? recipe->target->name : "");
+    activations->precision = CAL_PRECISION_FLOAT;
+    activations->float16 = only_floats;
+}
+
 static void read_sides(const cal_fields *fields, cal_recipe *recipe)
 {
     cal_settings top = cal_settings_read(fields);
@@ -49,6 +66,7 @@ static void read_sides(const cal_fields *fields, cal_recipe *recipe)
     cal_settings shared = {.full_scale = top.full_scale, .eps = top.eps, .has_eps = top.has_eps};
     recipe->activations = cal_activations_side_read(fields, &top, recipe->target);
     recipe->weights = cal_weights_side_read(fields, &shared, recipe->target);
+    settle_float16(fields, recipe);
 }
 
 static json_t *read_overrides(const cal_fields *recipe, const cal_target *target)
@@ -60,8 +78,9 @@ static json_t *read_overrides(const cal_fields *recipe, const cal_target *target
         cal_fields fields = cal_fields_enter(&overrides, name, cal_settings_fields);
         cal_settings settings = cal_settings_read(&fields);
         cal_settings_check(&fields, &settings, target);
-        if (settings.precision == CAL_PRECISION_DYNAMIC)
-            cal_field_fail(&fields, "dtype", "can be dynamic only for all activations at once");
+        if (settings.precision == CAL_PRECISION_DYNAMIC || settings.float16)
+            cal_field_fail(&fields, "dtype", "can be %s only for all activations at once",
+                           settings.float16 ? "float16" : "dynamic");
     }
     return overrides.object;
 }
@@ -180,6 +199,9 @@ static void read_interface(const cal_fields *fields, cal_recipe *recipe)
         cal_field_fail(fields, recipe->input_compatible ? "with_quantize" : "input_compatible",
                        "can be false only when activations have stored scales");
 
+    recipe->float16_cache = read_enum(fields, "cache", CAL_NAMES("float", "float16"));
+    if (recipe->float16_cache && !recipe->activations.float16)
+        cal_field_fail(fields, "cache", "can be float16 only when activations are");
     recipe->input_shapes = read_input_shapes(fields);
     cal_field_array(fields, "normalized_pixel_outputs", &recipe->pixel_outputs);
     size_t index;
@@ -287,6 +309,8 @@ static cal_form implied_form(const cal_recipe *recipe)
 {
     if (recipe->activations.precision == CAL_PRECISION_DYNAMIC)
         return CAL_FORM_DYNAMIC;
+    if (recipe->weights.float16)
+        return CAL_FORM_FLOAT;
     if (!recipe->fold_quantize || recipe->target->prefers_qdq)
         return CAL_FORM_STATIC;
     if (recipe->activations.precision == CAL_PRECISION_FLOAT)
@@ -302,10 +326,20 @@ static void read_forms(const cal_fields *fields, cal_recipe *recipe)
     cal_form_check(fields, recipe->form, &recipe->activations);
     if (recipe->form == CAL_FORM_AUTO)
         recipe->form = implied_form(recipe);
+    if (recipe->weights.float16 && recipe->form != CAL_FORM_FLOAT)
+        cal_field_fail(fields, "form", "cannot be %s when weights are float16",
+                       cal_form_names[recipe->form]);
+    if (!recipe->fold_quantize &&
+        (recipe->weights.float16 || !cal_target_has_form(target, CAL_FORM_STATIC)))
+        cal_field_fail(fields, "fold_quantize", "can be false only for layers of the form static");
     recipe->operators = read_enum(fields, "operators", cal_operators_names);
-    if (recipe->operators == CAL_OPERATORS_ONNXRUNTIME && !target->onnxruntime_cpu)
-        cal_field_fail(fields, "operators", "cannot be onnxruntime for the target %s",
-                       target->name);
+    if (target->provider && recipe->operators == CAL_OPERATORS_AUTO)
+        recipe->operators = CAL_OPERATORS_ONNXRUNTIME;
+    if (!target->onnxruntime_cpu &&
+        recipe->operators ==
+            (target->provider ? CAL_OPERATORS_STANDARD : CAL_OPERATORS_ONNXRUNTIME))
+        cal_field_fail(fields, "operators", "cannot be %s for the target %s",
+                       cal_operators_names[recipe->operators], target->name);
     recipe->simplify = cal_choice_read(fields, "simplify");
     recipe->skip_padding = cal_choice_read(fields, "skip_padding");
     if (recipe->skip_padding == CAL_YES && !target->onnxruntime_cpu)
@@ -388,6 +422,11 @@ cal_status cal_recipe_parse(const json_t *json, cal_recipe *out, cal_error *err)
     read_interface(&fields, &recipe);
     read_forms(&fields, &recipe);
     read_pipeline(&fields, &recipe);
+    if (recipe.weights.float16 && !recipe.layers) { /* there is no rounding to refine */
+        recipe.rounding = recipe.rounding ? recipe.rounding : CAL_ROUNDING_NEAREST;
+        recipe.bias_correction = recipe.bias_correction ? recipe.bias_correction : CAL_BIAS_NONE;
+        recipe.rotate = cal_choice_or(recipe.rotate, false);
+    }
     if (err->status == CAL_OK)
         *out = recipe;
     return err->status;
@@ -406,6 +445,11 @@ cal_settings cal_recipe_override(const cal_recipe *recipe, const char *tensor)
 bool cal_recipe_leaves_forms(const cal_recipe *recipe)
 {
     return recipe->form == CAL_FORM_AUTO && recipe->calibrated;
+}
+
+bool cal_recipe_has_float16(const cal_recipe *recipe)
+{
+    return recipe->weights.float16 || recipe->activations.float16;
 }
 
 bool cal_recipe_has_budget(const cal_recipe *recipe)

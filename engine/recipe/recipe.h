@@ -74,6 +74,7 @@ typedef struct {
     json_t *fuse_groups;
     bool streamline, with_quantize, input_compatible, fold_quantize;
     json_t *pixel_outputs, *input_shapes;
+    bool float16_cache;
 
     bool check;
     cal_accuracy accuracy;
@@ -96,6 +97,7 @@ cal_settings cal_recipe_override(const cal_recipe *recipe, const char *tensor);
 /* Whether the search may give each layer any form. */
 bool cal_recipe_leaves_forms(const cal_recipe *recipe);
 bool cal_recipe_has_budget(const cal_recipe *recipe);
+bool cal_recipe_has_float16(const cal_recipe *recipe); /* for weights or for activations */
 
 /* The recipe as JSON, with its defaults and choices spelled out. */
 json_t *cal_recipe_json(const cal_recipe *recipe);

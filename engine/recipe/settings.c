@@ -30,8 +30,8 @@ cal_choice cal_choice_read(const cal_fields *fields, const char *key)
 
 static void read_dtype(const cal_fields *fields, cal_settings *settings)
 {
-    enum { AUTO, FLOAT, DYNAMIC, FIRST_TYPE, ROOM = 32 };
-    const char *names[ROOM] = {"auto", "float", "dynamic"};
+    enum { AUTO, FLOAT, FLOAT16, DYNAMIC, FIRST_TYPE, ROOM = 32 };
+    const char *names[ROOM] = {"auto", "float", "float16", "dynamic"};
     size_t count = FIRST_TYPE;
     for (const char *const *name = cal_qtype_names(); *name && count + 1 < ROOM; name++)
         names[count++] = *name;
@@ -40,8 +40,9 @@ static void read_dtype(const cal_fields *fields, cal_settings *settings)
     cal_field_choice(fields, "dtype", names, &index);
     if (index >= FIRST_TYPE)
         settings->type = cal_qtype_named(names[index]);
+    settings->float16 = index == FLOAT16;
     settings->precision = index == AUTO      ? CAL_PRECISION_OPEN
-                          : index == FLOAT   ? CAL_PRECISION_FLOAT
+                          : index <= FLOAT16 ? CAL_PRECISION_FLOAT
                           : index == DYNAMIC ? CAL_PRECISION_DYNAMIC
                                              : CAL_PRECISION_STATIC;
 }
@@ -111,7 +112,8 @@ void cal_settings_write(const cal_settings *settings, json_t *object)
 {
     if (settings->precision != CAL_PRECISION_OPEN)
         json_object_set_new(object, "dtype",
-                            json_string(settings->type ? settings->type->name
+                            json_string(settings->type      ? settings->type->name
+                                        : settings->float16 ? "float16"
                                         : settings->precision == CAL_PRECISION_FLOAT ? "float"
                                                                                      : "dynamic"));
     write_choice(object, "per_channel", settings->per_channel);

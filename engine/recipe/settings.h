@@ -17,6 +17,7 @@ typedef enum {
 typedef struct {
     cal_precision precision;
     const cal_qtype *type;
+    bool float16; /* with CAL_PRECISION_FLOAT */
     cal_choice per_channel, reduce_range, symmetric, full_scale;
     int64_t group_size;
     cal_method method;

@@ -14,6 +14,11 @@ void cal_settings_check(const cal_fields *fields, const cal_settings *settings,
     if (type &&
         (!cal_target_takes(target, type->dtype) || (is_widened(type) && !target->onnxruntime_cpu)))
         cal_field_fail(fields, "dtype", "cannot be %s for the target %s", type->name, target->name);
+    if (settings->float16 && target->npu)
+        cal_field_fail(fields, "dtype", "cannot be float16 for the target %s", target->name);
+    if (settings->float16 && (cal_settings_shape_grid(settings) || settings->group_size))
+        cal_field_fail(fields, "dtype",
+                       "is float16, which has no scales; leave out the settings for them");
     if (!cal_target_has_form(target, CAL_FORM_DYNAMIC) &&
         settings->precision == CAL_PRECISION_DYNAMIC)
         cal_field_fail(fields, "dtype", "cannot be dynamic for the target %s", target->name);
@@ -75,8 +80,9 @@ cal_settings cal_weights_side_read(const cal_fields *parent, const cal_settings 
                   CAL_NAMES("dtype", "per_channel", "reduce_range", "group_size", "symmetric",
                             "eps", "scale_convention"),
                   wider, target);
-    if (settings.precision == CAL_PRECISION_FLOAT || settings.precision == CAL_PRECISION_DYNAMIC)
-        cal_field_fail(parent, "weights.dtype",
-                       "must be a quantized type; use ignored_scope to keep layers in float");
+    if (settings.precision > CAL_PRECISION_STATIC && !settings.float16)
+        cal_field_fail(
+            parent, "weights.dtype",
+            "must be a quantized type or float16; use ignored_scope to keep layers in float");
     return settings;
 }

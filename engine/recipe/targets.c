@@ -1,5 +1,7 @@
 #include "engine/recipe/targets.h"
 
+#include "engine/runtime/provider.h"
+
 static const cal_target targets[] = {
     /* Without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, which overflows unless one
      * side gives up a bit. */
@@ -51,6 +53,12 @@ static const cal_target targets[] = {
      .plain_activations = true,
      .float_bias = true,
      .types = {CAL_I8, CAL_I4, CAL_F8E4M3FN}},
+    {.name = "webgpu",
+     .lacked_forms = CAL_FORM_BIT(STATIC) | CAL_FORM_BIT(DYNAMIC) | CAL_FORM_BIT(ROWWISE),
+     .chooses_forms = true,
+     .prices = &cal_prices_any,
+     .provider = &cal_provider_webgpu_on_cpu,
+     .types = {CAL_I8, CAL_U8, CAL_I4, CAL_U4}},
     {.name = "qnn",
      .lacked_forms = CAL_FORM_BIT(BLOCKED) | CAL_FORM_BIT(DYNAMIC),
      .prefers_qdq = true,

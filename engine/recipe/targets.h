@@ -25,7 +25,11 @@ typedef struct {
     bool npu; /* it needs fixed shapes, and `auto` quantizes every operator that it has */
     bool onnxruntime_cpu; /* it runs there, so that runtime's own rewrites must be kept off */
     bool genai;           /* a decoder for onnxruntime-genai, with one buffer for its cache */
-    cal_dtype types[8];   /* all that it takes; empty for any */
+    /* For a plugin provider of ONNX Runtime, the one that stands in for it; else NULL. A plugin
+     * fuses no DequantizeLinear, so its own operators are written out, with weights in blocks at
+     * eight bits too. */
+    const struct cal_provider *provider;
+    cal_dtype types[8]; /* all that it takes; empty for any */
 } cal_target;
 
 /* Reads the field `target`. Gives the default when it is absent or wrong. */

@@ -55,9 +55,10 @@ json_t *cal_recipe_json(const cal_recipe *recipe)
                   recipe->streamline, "with_quantize", recipe->with_quantize, "input_compatible",
                   recipe->input_compatible, "fold_quantize", recipe->fold_quantize, "check",
                   recipe->check, "overrides", recipe->overrides));
-    for (const char *const *key = CAL_NAMES(
-             "ranges", "ignored_scope", "only_scope", "normalized_pixel_outputs", "input_shapes",
-             "accuracy", "size", "speed", "require", "dataset", "fit", "revision", "last_fits");
+    for (const char *const *key =
+             CAL_NAMES("ranges", "ignored_scope", "only_scope", "normalized_pixel_outputs",
+                       "input_shapes", "cache", "accuracy", "size", "speed", "require", "dataset",
+                       "fit", "revision", "last_fits");
          *key; key++)
         json_object_set(json, *key, json_object_get(recipe->source, *key));
     return json;

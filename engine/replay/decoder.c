@@ -40,6 +40,11 @@ static const char *cache_suffix(const cal_tensor *input)
     return NULL;
 }
 
+bool cal_decoder_is_cache(const char *name)
+{
+    return !strncmp(name, "past", strlen("past")) || !strncmp(name, "present", strlen("present"));
+}
+
 bool cal_decoder_has_cache(const cal_tensors *inputs)
 {
     CAL_EACH (input, inputs->items, inputs->count)

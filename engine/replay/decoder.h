@@ -16,6 +16,9 @@ bool cal_decoder_is_logits(const cal_tensors *inputs, const cal_tensor *output);
 /* Whether the model has such an output. It may have an encoder. */
 bool cal_model_is_decoder(const cal_model *model);
 
+/* Whether an input or output of this name is part of a key-value cache. */
+bool cal_decoder_is_cache(const char *name);
+
 /* Whether the decoder takes a key-value cache. */
 bool cal_decoder_has_cache(const cal_tensors *inputs);
 

@@ -94,6 +94,10 @@ static void warn_of_openvino(json_t *warnings, const cal_plan *plan)
 
 void cal_warn_of_deployment(json_t *warnings, const cal_plan *plan)
 {
+    if (plan->recipe.activations.float16 && !plan->samples)
+        cal_warn(warnings, "float32_arithmetic",
+                 "there are no stored samples to show what would overflow, so only weights became "
+                 "float16; fit a data set to get float16 arithmetic");
     if (cal_equal(plan->recipe.target->name, "openvino"))
         warn_of_openvino(warnings, plan);
     if (!plan->recipe.target->npu)

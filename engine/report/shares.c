@@ -23,7 +23,8 @@ static int stored_bits(const cal_plan *plan, const cal_value *constant)
 {
     int widest = constant->use_count && plan->recipe.fold_quantize ? 0 : 32;
     CAL_EACH (use, constant->uses, constant->use_count) {
-        int bits = 32;
+        int bits =
+            cal_recipe_has_float16(&plan->recipe) && !plan->choices[use->op->id].excluded ? 16 : 32;
         CAL_EACH (layer, plan->network->layer_of[use->op->id],
                   cal_network_layer_count(plan->network, use->op))
             if (layer->weight == constant && plan->layers[layer->id].weights)

@@ -134,6 +134,16 @@ static bool is_surely_tensor(const cal_value *value, bool has_containers)
            !cal_node_is_any(node, CAL_NAMES("Identity", "If", "Loop", "OptionalGetElement"));
 }
 
+/* The runtime has no Shape for a type of under a byte. */
+static bool is_packed_weight(const cal_value *value)
+{
+    while (value->producer &&
+           cal_node_is_any(value->producer->node, CAL_NAMES("Reshape", "Transpose")) &&
+           value->producer->inputs[0])
+        value = value->producer->inputs[0];
+    return value->constant && value->dtype != CAL_STRING && !cal_dtype_bytes(value->dtype);
+}
+
 static void add_probes(cal_model *copy)
 {
     bool has_containers = !cal_message_walk(copy->proto->graph, is_container_free, NULL);
@@ -141,7 +151,8 @@ static void add_probes(cal_model *copy)
     CAL_EACH (value, index->values, index->value_count) {
         /* Shape has no kernel for the types of fewer than eight bits. */
         bool is_quantized = value->producer && cal_node_quantizes(value->producer->node);
-        if (value->constant || is_quantized || !is_surely_tensor(value, has_containers))
+        if (value->constant || is_packed_weight(value) || is_quantized ||
+            !is_surely_tensor(value, has_containers))
             continue;
         const char *shape = cal_model_fresh_name(copy, "shape%zu", value->id);
         cal_graph_add_node(copy, value->graph, "Shape", CAL_NAMES(value->name), shape);

@@ -28,6 +28,8 @@ static double decibels(double noise)
  * the graph's passes, which all points share. */
 static double estimate_speedup(const cal_search *search, const cal_price *own, double measured)
 {
+    if (search->menu->recipe.target->provider) /* its kernels have no prices */
+        return NAN;
     double speedup = search->menu->float_time_ns / own->time_ns,
            known = search->menu->float_time_ns / search->chosen.total.time_ns;
     double share = fabs(log(known)) > 0.05 ? log(speedup) / log(known) : 1;
@@ -50,7 +52,7 @@ static cal_status measure_point(cal_search *search, const cal_recipe *recipe, do
 static bool is_covered_by(const json_t *point, const json_t *other)
 {
     return number_at(point, "size_bytes") >= 0.99 * number_at(other, "size_bytes") &&
-           number_at(point, "speedup") < least_speed_ratio * number_at(other, "speedup") &&
+           number_at(point, "speedup") <= least_speed_ratio * number_at(other, "speedup") &&
            number_at(point, "sqnr_db") < number_at(other, "sqnr_db") + least_gain_db;
 }
 
@@ -108,7 +110,9 @@ static void complete(const cal_search *search, json_t *result)
     if (!has_sqnr)
         json_object_set_new(result, "sqnr_db",
                             cal_json_number(decibels(search->chosen.total.noise)));
-    json_object_set_new(result, "estimated", json_boolean(!has_speedup || !has_sqnr));
+    json_object_set_new(
+        result, "estimated",
+        json_boolean((!has_speedup && !search->menu->recipe.target->provider) || !has_sqnr));
 }
 
 cal_status cal_search_frontier(cal_search *search, json_t *measured, json_t **out, cal_error *err)

@@ -181,8 +181,8 @@ static void estimate_unit(const cal_menu *menu, cal_unit *unit, double reach)
             if (option->rotation != *side || option->form == CAL_FORM_FLOAT ||
                 !cal_option_spec(recipe, unit->layer, option, &spec))
                 continue;
-            bool keeps_floats =
-                option->wide || (option->form == CAL_FORM_STATIC && !recipe->calibrated);
+            bool keeps_floats = option->wide || recipe->target->provider ||
+                                (option->form == CAL_FORM_STATIC && !recipe->calibrated);
             option->weight_error =
                 weight_error(&sample, &spec, NULL) * (compensated ? left_by_compensation : 1);
             option->input_error = keeps_floats ? 0 : input_error(unit, &sample, option);

@@ -28,14 +28,16 @@ bool cal_option_spec(const cal_recipe *recipe, const cal_layer *layer, const cal
                                    &unused) == CAL_OK;
 }
 
-static double bytes_of(const cal_layer *layer, const cal_option *option,
+static double bytes_of(const cal_recipe *recipe, const cal_layer *layer, const cal_option *option,
                        const cal_weight_spec *spec, size_t layer_count)
 {
     bool follows = layer->first_tied && layer->first_tied != layer;
     const cal_form_spec *form = cal_form_spec_of(option->form);
     double count = (double)(layer->rows * layer->columns);
     if (!spec->grid.type) /* it stays in float */
-        return follows && layer->weight == layer->first_tied->weight ? 0 : 4 * count;
+        return follows && layer->weight == layer->first_tied->weight
+                   ? 0
+                   : (cal_recipe_has_float16(recipe) ? 2 : 4) * count;
     /* Each node names about four tensors after the weight. */
     double bytes = form->nodes * (80 + 4 * (double)strlen(layer->weight->name)) +
                    form->row_bytes * (double)layer->rows;
@@ -108,6 +110,9 @@ static bool set_price(const cal_menu *menu, const cal_menu_request *request, con
         cal_form form = layer->obstacle ? CAL_FORM_FLOAT : option->form;
         const cal_form_spec *spec = cal_form_spec_of(form);
         cal_form_offer offer = {&menu->recipe, network, layer, &option->weights, option->rotation};
+        /* A plugin's kernels have no prices, so its options differ only in what they add. */
+        if (menu->recipe.target->provider)
+            spec = &cal_form_float;
         option->price.time_ns +=
             spec->time_ns(&offer, request->workload) *
                 (spec->promises_kernel ? request->integer_time : 1) * (option->wide ? 2 : 1) +
@@ -122,7 +127,8 @@ static bool set_price(const cal_menu *menu, const cal_menu_request *request, con
             !cal_option_spec(&menu->recipe, layer, option, &grid))
             return false;
         if (layer->weight)
-            option->price.bytes += bytes_of(layer, option, &grid, network->layer_count);
+            option->price.bytes +=
+                bytes_of(&menu->recipe, layer, option, &grid, network->layer_count);
     }
     price_input(menu, request, unit, option);
     return true;
@@ -147,6 +153,8 @@ static bool is_open(const cal_menu *menu, const cal_menu_request *request, const
         return now->calibrated && !recipe->target->onnxruntime_cpu && !recipe->activations.type &&
                cal_settings_are_open(&now->activations) && recipe->target->types[0] &&
                cal_target_takes(recipe->target, CAL_U16);
+    if (recipe->target->provider) /* it has one form for each kind of layer */
+        return form == unit->asked->form;
     if (!menu->any_form)
         return form == now->form || now->form == spec->relieves;
     if (move->kind == CAL_MOVE_DICTATED || now->form == spec->never_replaces ||
@@ -170,7 +178,8 @@ static bool may_have_side(const cal_menu_request *request, const cal_unit *unit,
     if (request->asked->recipe.rotate == CAL_YES && request->asked->recipe.form != CAL_FORM_STATIC)
         return side == CAL_MOST_ROTATION_SIDE;
     /* A weight of eight bits that meets floats has little noise to lose. */
-    bool gains = !cal_form_spec_of(option->form)->loads_floats ||
+    bool gains = !(cal_form_spec_of(option->form)->loads_floats ||
+                   request->asked->recipe.target->provider) ||
                  cal_qtype_stored_bits(option->weights.type) < 8;
     return !side || (request->rotates && gains && unit->layer->columns % side == 0);
 }
@@ -194,7 +203,9 @@ static void offer(const cal_menu *menu, const cal_menu_request *request, cal_uni
     option.weights = unit->asked->given_weights;
     if (!option.weights.type) {
         const cal_qtype *type = option.weights.type = cal_qtype_named(move->type);
-        if (!option.weights.group_size && option.weights.per_channel == CAL_OPEN)
+        /* A plugin's fast kernels take the default groups, and eight bits gain little by others. */
+        if (!option.weights.group_size && option.weights.per_channel == CAL_OPEN &&
+            !(recipe->target->provider && type->bits == 8))
             option.weights.group_size = move->group_size;
         option.narrow = cal_qtype_stored_bits(type) < 8;
         bool widened = cal_qtype_stored_bits(type) < type->bits;

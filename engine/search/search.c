@@ -61,7 +61,7 @@ static cal_status check_feasible(const cal_plan *plan, cal_error *err)
         return cal_fail(err, CAL_INVALID, "invalid_field",
                         "rotate applies to a Gemm or MatMul with a weight, and the model has none");
     CAL_EACH (layer, network->layers, network->layer_count)
-        if (cal_plan_quantizes(plan, layer))
+        if (cal_plan_quantizes(plan, layer) || cal_recipe_has_float16(&plan->recipe))
             return CAL_OK;
     if (!network->layer_count)
         return cal_fail(

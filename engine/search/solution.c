@@ -54,8 +54,8 @@ static bool withdraw_unconfirmed(cal_solution *solution)
 {
     cal_search *search = &solution->search;
     const cal_plan *plan = search->result.plan;
-    bool any = false;
-    for (size_t i = 0; search->menu->any_form && i < search->menu->unit_count; i++) {
+    bool any = false, confirms = search->menu->any_form && !plan->recipe.target->provider;
+    for (size_t i = 0; confirms && i < search->menu->unit_count; i++) {
         cal_unit *unit = &search->menu->units[i];
         const cal_layer *layer =
             unit->layer ? cal_network_counterpart(plan->network, unit->layer) : NULL;

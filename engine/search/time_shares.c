@@ -24,6 +24,8 @@ json_t *cal_search_time_shares(const cal_search *search)
 {
     const cal_menu *menu = search->menu;
     const cal_index *index = search->asked->network->index;
+    if (menu->recipe.target->provider) /* its kernels have no prices */
+        return json_array();
     json_auto_t *times = json_object();
     double between = search->chosen.total.time_ns - menu->fixed.time_ns;
     for (size_t i = 0; i < menu->unit_count; i++) {

@@ -1,4 +1,5 @@
 /* The one procedure that builds a recipe, measures it and keeps it or not. */
+#include "engine/half/half.h"
 #include "engine/passes/passes.h"
 #include "engine/rewrite/rewrite.h"
 #include "engine/search/search.h"
@@ -21,7 +22,8 @@ static cal_status write_comparable(const cal_plan *plan, bool finished, cal_mode
                                    cal_error *err)
 {
     CAL_TRY(cal_rewrite(plan, true, out, NULL, err));
-    return finished ? cal_passes_finish(plan, true, NULL, *out, NULL, err) : CAL_OK;
+    return finished ? cal_passes_finish(plan, true, NULL, *out, NULL, err)
+                    : cal_half_narrow(plan, true, *out, NULL, err);
 }
 
 cal_status cal_trial_size_bytes(const cal_trial *trial, double *out, cal_error *err)

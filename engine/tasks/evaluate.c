@@ -163,7 +163,8 @@ cal_status cal_task_evaluate(cal_task *task, cal_error *err)
 {
     CAL_SCOPED(evaluation) work = {.task = task};
     read_request(&work);
-    task->context.target_provider = cal_provider_for_device(&task->context, NULL);
+    const cal_provider *provider = task->context.provider;
+    task->context.target_provider = provider->is_plugin ? provider : &cal_provider_rounding_cpu;
     bool sensitivity = json_is_true(json_object_get(task->input, "sensitivity"));
     if (sensitivity && !cal_json_string_at(work.reference_source, "prepared"))
         return cal_fail(err, CAL_INVALID, "reference_required",

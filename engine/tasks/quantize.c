@@ -17,6 +17,22 @@ static cal_quantized outcome_of(const cal_inputs *inputs, const cal_solution *so
                            inputs->prepared->original_bytes};
 }
 
+/* The counts from the record of that pass; NULL if it did not run. */
+static json_t *summarise_float16(const json_t *passes)
+{
+    for (size_t i = 0; i < json_array_size(passes); i++) {
+        const json_t *entry = json_array_get(passes, i);
+        if (cal_equal(cal_json_string_at(entry, "name"), "float16") &&
+            json_object_get(entry, "rewrites"))
+            return json_pack(
+                "{s:O, s:O, s:I, s:I}", "products", json_object_get(entry, "products"),
+                "float16_products", json_object_get(entry, "float16_products"), "rescaled",
+                (json_int_t)json_array_size(json_object_get(entry, "rescaled")), "float32",
+                (json_int_t)json_array_size(json_object_get(entry, "float32")));
+    }
+    return NULL;
+}
+
 static json_t *summarise(const cal_inputs *inputs, const cal_solution *solution)
 {
     cal_quantized outcome = outcome_of(inputs, solution);
@@ -25,6 +41,7 @@ static json_t *summarise(const cal_inputs *inputs, const cal_solution *solution)
                                 "float_size_bytes", (json_int_t)outcome.float_size_bytes);
     json_object_update_new(summary, cal_shares(&outcome));
     json_object_set_new(summary, "time_shares", cal_search_time_shares(&solution->search));
+    json_object_set_new(summary, "float16", summarise_float16(solution->passes));
     json_object_update_new(
         summary,
         json_pack("{s:I, s:O?, s:O?, s:O*, s:O}", "samples",
@@ -79,13 +96,14 @@ static cal_status write_report(cal_task *task, const cal_inputs *inputs, cal_sol
         json_object_get(json_object_get(calibration, "model"), "sha256"), "fingerprint",
         inputs->prepared->fingerprint.hex, "calibration", json_object_get(calibration, "id"),
         "fits",
-        project(inputs->fits,
-                CAL_NAMES("id", "dataset_id", "samples", "batches", "options", "onnxruntime")),
+        project(inputs->fits, CAL_NAMES("id", "dataset_id", "samples", "batches", "options",
+                                        "onnxruntime", "provider")),
         "versions", "calibd", CAL_VERSION, "onnxruntime", cal_runtime_version(), "recipe", recipe,
         "decisions", solution->search.findings->decisions, "rescaled",
         project(float_model->record, CAL_NAMES("tensor", "mul", "alpha", "estimated_gain_db")),
         "layers", cal_trace_layers(&outcome), "ranges", json_object_get(ranges, "ranges"));
     json_object_set(report, "passes", solution->passes);
+    json_object_set_new(report, "provider", json_string(task->context.provider->name));
     if (inputs->asked.frontier)
         CAL_TRY(add_frontier(solution, recipe, summary, report, err));
     json_object_update_missing(report, summary);

@@ -32,8 +32,8 @@ static double time_ns(const cal_form_offer *offer, const cal_workload *workload)
 
 static bool promises_kernel(const cal_plan *plan, const cal_layer *layer)
 {
-    (void)plan, (void)layer;
-    return true;
+    (void)layer;
+    return !plan->recipe.target->provider; /* a device multiplies them as floats */
 }
 
 static void write_out(cal_rewriter *self, const cal_layer *layer, const cal_op *op)

@@ -65,6 +65,16 @@ static cal_node *gather_levels(cal_rewriter *self, const cal_layer *layer, const
     return cal_weight_scale_levels(self, op->graph, layer, rows, -1);
 }
 
+/* WebGPU would leave a Gather of int8 to the CPU, so it gets a table that is expanded as it loads.
+ */
+static cal_node *gather_floats(cal_rewriter *self, const cal_layer *layer, const cal_op *op)
+{
+    cal_node_set_input(self->model, op->node, 0, cal_weight_as_floats(self, layer));
+    cal_node_set_output(self->model, op->node, 0,
+                        cal_model_fresh_name(self->model, "%s_rows", op->node->output[0]));
+    return op->node;
+}
+
 static void emit(cal_rewriter *self, const cal_layer *layer)
 {
     if (self->plan->placement->ops[layer->op->id].quantized)
@@ -72,8 +82,9 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
     const cal_op *op = cal_rewriter_op(self, layer);
     const cal_weights *weights = self->plan->layers[layer->id].weights;
     const char *result = op->node->output[0];
-    cal_node *last =
-        (cal_weight_suits_packing(self, layer) ? gather_packed : gather_levels)(self, layer, op);
+    cal_node *last = (cal_weight_suits_packing(self, layer) ? gather_packed
+                      : self->plan->recipe.target->provider ? gather_floats
+                                                            : gather_levels)(self, layer, op);
     if (weights->rotation.side)
         last = cal_rewrite_rows_back(self, op->graph, &weights->rotation, last->output[0]);
     cal_node_set_output(self->model, last, 0, result);

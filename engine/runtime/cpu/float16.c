@@ -35,37 +35,40 @@ static void keep_kernel(void *kernel)
     (void)kernel;
 }
 
-/* Rounds to fewer bits of mantissa. A carry runs on into the exponent, as it should. */
-static void drop_bits(const cal_tensor *tensor, int bits)
+/* How many bits of its result's mantissa the sum loses. A bit is four times the noise. */
+static int lost_bits(const summation *sum, const cal_tensor *shape)
+{
+    enum { MOST_BITS = 8 };
+    int64_t rank = shape->shape.dims[0];
+    double roundings = sum->share;
+    for (int64_t axis = sum->axis < 0 ? rank + sum->axis : sum->axis; axis < rank; axis++)
+        roundings *= cal_tensor_at(shape, (size_t)axis);
+    return (int)fmin(round(log2(fmax(roundings, 1)) / 2), MOST_BITS);
+}
+
+/* Rounds to the nearest, and ties to even. A carry runs on into the exponent, as it should. */
+static uint16_t drop_bits(uint16_t half, int bits)
 {
     enum { EXPONENT = 0x7C00 };
-    uint16_t *values = tensor->data;
-    size_t count = cal_shape_count(&tensor->shape);
-    for (size_t i = 0; i < count; i++) {
-        uint16_t rounded =
-            (values[i] + (1 << (bits - 1)) - 1 + (values[i] >> bits & 1)) >> bits << bits;
-        if ((values[i] & EXPONENT) != EXPONENT && (rounded & EXPONENT) != EXPONENT)
-            values[i] = rounded;
-    }
+    if (!bits || (half & EXPONENT) == EXPONENT)
+        return half;
+    uint16_t rounded = (half + (1 << (bits - 1)) - 1 + (half >> bits & 1)) >> bits << bits;
+    return (rounded & EXPONENT) == EXPONENT ? half : rounded;
 }
 
 static OrtStatus *compute(void *kernel, OrtKernelContext *context)
 {
-    enum { MOST_BITS = 8 };
-    const summation *sum = kernel;
     cal_tensor tensor = {0}, shape = {0};
     ORT_TRY(cal_operator_pass_on(context, &tensor));
-    if (!sum || tensor.dtype != CAL_F16)
-        return NULL;
-    ORT_TRY(cal_operator_input(context, 1, &shape));
-    int64_t rank = shape.shape.dims[0];
-    double roundings = sum->share;
-    for (int64_t axis = sum->axis < 0 ? rank + sum->axis : sum->axis; axis < rank; axis++)
-        roundings *= cal_tensor_at(&shape, (size_t)axis);
-    /* A bit less is four times the noise. */
-    int bits = (int)lround(log2(fmax(roundings, 1)) / 2);
-    if (bits)
-        drop_bits(&tensor, CAL_MIN(bits, MOST_BITS));
+    if (kernel)
+        ORT_TRY(cal_operator_input(context, 1, &shape));
+    int bits = kernel ? lost_bits(kernel, &shape) : 0;
+    size_t count = cal_shape_count(&tensor.shape);
+    CAL_EACH (half, (uint16_t *)tensor.data, tensor.dtype == CAL_F16 ? count : 0)
+        *half = drop_bits(*half, bits);
+    /* The runtime widens a fence too, if it has widened the operators on both sides. */
+    CAL_EACH (value, (float *)tensor.data, tensor.dtype == CAL_F32 ? count : 0)
+        *value = cal_half_to_float(drop_bits(cal_float_to_half(*value), bits));
     return NULL;
 }
 
@@ -94,15 +97,19 @@ const OrtCustomOp *cal_fence_operator(void)
     return &fence;
 }
 
-/* A fence takes a tensor of any type, so a wrong yes costs only time. */
-static bool gives_float16(const cal_op *op, const bool *is_half)
+/* Results declare no inner types, and the runtime cannot be asked, since it widens them first. */
+static bool gives_float16(const cal_op *op, const cal_value *output, const bool *is_half)
 {
     const cal_node *node = op->node;
+    if (output->dtype != CAL_UNDEFINED)
+        return output->dtype == CAL_F16;
     if (cal_node_is(node, "Cast"))
         return cal_attr_int(node, "to", 0) == CAL_F16;
-    if (cal_equal(node->domain, CAL_DOMAIN) ||
-        cal_node_is_any(node, CAL_NAMES("Shape", "Size", "Loop", "Optional", "SplitToSequence",
-                                        "SequenceConstruct", "SequenceInsert", "QuantizeLinear")))
+    if ((output != op->outputs[0] && !cal_node_is(node, "Split")) ||
+        cal_node_is_any(node, CAL_NAMES("ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual",
+                                        "IsInf", "IsNaN", "Less", "LessOrEqual", "Loop", "NonZero",
+                                        "Optional", "QuantizeLinear", "SequenceConstruct",
+                                        "SequenceInsert", "Shape", "Size", "SplitToSequence")))
         return false;
     CAL_EACH (input, op->inputs, node->n_input)
         if (*input && (is_half[(*input)->id] || (*input)->dtype == CAL_F16))
@@ -146,11 +153,11 @@ void cal_float16_fences_insert(cal_model *model)
     CAL_AUTO bool *folded = cal_alloc(index->value_count + 1, sizeof *folded);
     bool any = false;
     CAL_EACH (op, index->ops, index->op_count) {
-        bool half = gives_float16(op, is_half), constant = is_folded(op, folded);
+        bool constant = is_folded(op, folded);
         CAL_EACH (output, op->outputs, op->node->n_output) {
             if (!*output)
                 continue;
-            is_half[(*output)->id] = half;
+            bool half = is_half[(*output)->id] = gives_float16(op, *output, is_half);
             folded[(*output)->id] = constant;
             if (half && !constant && (*output)->use_count) {
                 add_fence(model, op, *output);

@@ -25,9 +25,9 @@ static bool saturates(void)
 #endif
 }
 
-const cal_provider cal_provider_cpu = {
-    .name = "CPUExecutionProvider", .configure = configure, .saturates = saturates};
-const cal_provider cal_provider_rounding_cpu = {.name = "CPUExecutionProvider",
-                                                .configure = configure,
-                                                .saturates = saturates,
-                                                .rounds_float16 = true};
+#define ON_CPU .name = "CPUExecutionProvider", .configure = configure, .saturates = saturates
+
+const cal_provider cal_provider_cpu = {ON_CPU};
+const cal_provider cal_provider_rounding_cpu = {ON_CPU, .rounds_float16 = true};
+const cal_provider cal_provider_webgpu_on_cpu = {ON_CPU, .rounds_float16 = true,
+                                                 .stands_in_for = "WebGpuExecutionProvider"};

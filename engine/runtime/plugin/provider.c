@@ -87,14 +87,6 @@ cal_status cal_provider_open(const cal_provider **out, cal_error *err)
     return plugin.failure.status;
 }
 
-const cal_provider *cal_provider_for_device(const cal_context *context, const char *name)
-{
-    const cal_provider *loaded = context->provider;
-    return loaded->is_plugin && (!name || cal_equal(name, loaded->name))
-               ? loaded
-               : &cal_provider_rounding_cpu;
-}
-
 static OrtStatus *find_own_node(const OrtSession *session)
 {
     const OrtApi *ort = cal_ort();
