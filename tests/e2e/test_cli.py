@@ -356,4 +356,4 @@ def test_the_summary_says_where_the_time_goes_and_names_no_nodes():
     report = json.loads(Path("report").read_text())
     largest = report["time_shares"][0]
     assert f"{100 * largest['share']:.0f}% {largest['what']}" in done.stdout
-    assert not [layer for layer in report["layers"] if layer["node"] in done.stdout]
+    assert not [node.name for node in MODEL.graph.node if node.name in done.stdout]
