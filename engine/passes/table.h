@@ -34,6 +34,7 @@
     ROW(last_logits) \
     ROW(softmax_guard) \
     ROW(gains) \
+    ROW(gated_factors) \
     ROW(merged_products) \
     ROW(packed_constants) \
     ROW(equal_constants) \
