@@ -363,6 +363,17 @@ static void infer_packed_product(solver *self, cal_size_facts *out)
         out->shape.items[out->shape.count - 1] = number(cal_attr_int(self->op->node, "N", 0));
 }
 
+/* As calibd writes it: whole rows of a table, each in whole blocks. */
+static void infer_packed_rows(solver *self, cal_size_facts *out)
+{
+    const cal_sizes *scales = &input(self, 2)->shape, *indices = &input(self, 1)->shape;
+    cal_size block = number(cal_attr_int(self->op->node, "block_size", 0));
+    cal_sizes shape = *indices;
+    if (scales->count == 2 && shape.count >= 0 && shape.count < CAL_MAX_RANK &&
+        compute(self, "Mul", scales->items[1], block, &shape.items[shape.count++]))
+        out->shape = shape;
+}
+
 static void infer_reduce(solver *self, cal_size_facts *out)
 {
     unsigned axes = axes_of(self, input(self, 0)->shape.count);
@@ -408,10 +419,10 @@ static const struct {
     {CAL_NAMES("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Equal", "Where", "And", "Or",
                "Sum", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
      infer_elementwise},
-    {CAL_NAMES("Cast", "Identity", "Neg", "Not", "Sqrt", "Reciprocal", "Erf", "Tanh", "Sigmoid",
-               "Relu", "Gelu", "Sin", "Cos", "IsNaN", "Softmax", "LayerNormalization",
-               "RMSNormalization", "RotaryEmbedding", "QuantizeLinear", "DynamicQuantizeLinear",
-               "DequantizeLinear"),
+    {CAL_NAMES("Cast", "Identity", "Abs", "Clip", "Exp", "Log", "Softplus", "HardSigmoid", "Neg",
+               "Not", "Sqrt", "Reciprocal", "Erf", "Tanh", "Sigmoid", "Relu", "Gelu", "Sin", "Cos",
+               "IsNaN", "Softmax", "LayerNormalization", "RMSNormalization", "RotaryEmbedding",
+               "QuantizeLinear", "DynamicQuantizeLinear", "DequantizeLinear"),
      infer_same_shape},
     {CAL_NAMES("Shape"), infer_shape},
     {CAL_NAMES("Gather"), infer_gather},
@@ -484,6 +495,8 @@ cal_size_facts *cal_sizes_infer(const cal_model *model, const cal_index *index)
                 rule->infer(&self, &found);
         if (cal_equal(op->node->op_type, "MatMulNBits"))
             infer_packed_product(&self, &found);
+        if (cal_equal(op->node->op_type, "GatherBlockQuantized"))
+            infer_packed_rows(&self, &found);
         settle(&self, op->outputs[0], found);
     }
     cal_map_clear(&self.symbols);

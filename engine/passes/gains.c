@@ -41,10 +41,10 @@ static const char *rewrite(cal_editor *self, const cal_match *match)
     node->name = cal_model_fresh_name(self->model, "%s_scaled", node->name);
     cal_node_set_output(self->model, node, 0,
                         cal_model_fresh_name(self->model, "%s", node->op_type));
-    cal_edit_replace(self, normalised, node->output[0]);
     cal_edit_record(self, &before, node);
     cal_edit_succeed(self, match,
                      reshape ? cal_edit_copy(self, reshape->node, node->output[0]) : node, node);
+    cal_edit_replace(self, normalised, node->output[0]); /* for those that ask for its shape */
     return NULL;
 }
 

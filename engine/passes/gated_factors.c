@@ -17,7 +17,8 @@ static const char *rewrite(cal_editor *self, const cal_match *match)
         return "the layer has not one scale, or one row of them, for each factor";
     const char *by_channel = factors->name;
     if (!weight)
-        by_channel = cal_edit_apply(self, "Reshape", CAL_NAMES(by_channel, cal_edit_ints(self, CAL_INTS(-1, 1))));
+        by_channel = cal_edit_apply(self, "Reshape",
+                                    CAL_NAMES(by_channel, cal_edit_ints(self, CAL_INTS(-1, 1))));
     const char *scaled = cal_edit_apply(self, "Mul", CAL_NAMES(scales->name, by_channel));
     cal_node *product = cal_edit_copy(self, up->node, up->node->input[0]);
     if (weight) {
@@ -29,7 +30,8 @@ static const char *rewrite(cal_editor *self, const cal_match *match)
         cal_node_set_input(self->model, product, 2, scaled);
     }
     cal_edit_record(self, up->node, product);
-    cal_edit_become(self, match->root->node, "Mul", CAL_NAMES(cal_match_name(match, "gate"), product->output[0]));
+    cal_edit_become(self, match->root->node, "Mul",
+                    CAL_NAMES(cal_match_name(match, "gate"), product->output[0]));
     return NULL;
 }
 

@@ -28,22 +28,39 @@ static cal_node *scale(cal_rewriter *self, cal_graph *graph, const cal_rotation 
     return add(self, graph, "Mul", name, constant(self, "factors", rotation->id, factors));
 }
 
-static const char *mix(cal_rewriter *self, cal_graph *graph, size_t side, const char *name)
+/* A shape for Reshape that keeps `leading` axes, and then has one or two more. */
+static const char *keeping(cal_rewriter *self, int leading, int64_t first, int64_t second)
 {
-    if (side == 1)
+    int64_t sizes[CAL_MAX_RANK + 1] = {0};
+    sizes[leading] = first;
+    sizes[leading + 1] = second;
+    const char *kind = cal_arena_format(self->model->arena, "shape%d_%d_", leading, (int)first);
+    return constant(self, kind, (size_t)second,
+                    (cal_tensor){NULL, CAL_I64, {1, {leading + (second ? 2 : 1)}}, sizes});
+}
+
+/* `like` is NULL or a tensor with the same rank. Where that is known, no node has to ask for the
+ * shape: when a decoder writes a token, each node costs as much as a small product. */
+static const char *mix(cal_rewriter *self, cal_graph *graph, const cal_rotation *rotation,
+                       const cal_value *like, const char *name)
+{
+    if (rotation->side == 1)
         return name;
+    int64_t side = (int64_t)rotation->side, columns = (int64_t)rotation->columns;
+    int leading = like ? like->shape.rank - 1 : -1;
+    bool known = leading >= 0 && leading + 2 <= CAL_MAX_RANK;
     float matrix[CAL_MOST_ROTATION_SIDE * CAL_MOST_ROTATION_SIDE];
-    cal_rotation_matrix(side, matrix);
-    int64_t sizes[] = {-1, (int64_t)side};
-    const char *shape = add(self, graph, "Shape", name, NULL)->output[0];
+    cal_rotation_matrix(rotation->side, matrix);
     cal_node *runs =
         add(self, graph, "Reshape", name,
-            constant(self, "runs", side, (cal_tensor){NULL, CAL_I64, {1, {2}}, sizes}));
-    cal_tensor hadamard = {NULL, CAL_F32, {2, {sizes[1], sizes[1]}}, matrix};
-    cal_node *mixed =
-        add(self, graph, "MatMul", runs->output[0], constant(self, "hadamard", side, hadamard));
+            known ? keeping(self, leading, columns / side, side) : keeping(self, 0, -1, side));
+    cal_tensor hadamard = {NULL, CAL_F32, {2, {side, side}}, matrix};
+    cal_node *mixed = add(self, graph, "MatMul", runs->output[0],
+                          constant(self, "hadamard", rotation->side, hadamard));
+    const char *shape = known ? keeping(self, leading, columns, 0)
+                              : add(self, graph, "Shape", name, NULL)->output[0];
     cal_node *whole = add(self, graph, "Reshape", mixed->output[0], shape);
-    if (cal_model_opset(self->model) >= 14) /* an input may have no rows */
+    if (!known && cal_model_opset(self->model) >= 14) /* an input may have no rows */
         cal_attr_set_int(self->model, whole, "allowzero", 1);
     return whole->output[0];
 }
@@ -60,7 +77,7 @@ void cal_rewrite_rotated_input(cal_rewriter *self, const cal_layer *layer)
         cal_arena_format(self->model->arena, "%p %zu %s", (void *)op->graph, rotation->id, input);
     if (!cal_map_has(&self->shared, key))
         cal_map_put(&self->shared, key,
-                    (void *)mix(self, op->graph, rotation->side,
+                    (void *)mix(self, op->graph, rotation, layer->input,
                                 scale(self, op->graph, rotation, input)->output[0]));
     cal_node_set_input(self->model, op->node, 0, cal_map_get(&self->shared, key));
 }
@@ -68,5 +85,5 @@ void cal_rewrite_rotated_input(cal_rewriter *self, const cal_layer *layer)
 cal_node *cal_rewrite_rows_back(cal_rewriter *self, cal_graph *graph, const cal_rotation *rotation,
                                 const char *rows)
 {
-    return scale(self, graph, rotation, mix(self, graph, rotation->side, rows));
+    return scale(self, graph, rotation, mix(self, graph, rotation, NULL, rows));
 }
