@@ -9,7 +9,7 @@
     ROW(layer_norm) \
     ROW(gelu) \
     ROW(hard_swish) \
-    ROW(gelu) \
+    ROW(unfused_gelu) \
     ROW(scalars) \
     ROW(clamps) \
     ROW(shared_sizes) \
@@ -36,6 +36,7 @@
     ROW(gains) \
     ROW(gated_factors) \
     ROW(merged_products) \
+    ROW(scaled_gelu) \
     ROW(packed_constants) \
     ROW(equal_constants) \
     ROW(declarations) \

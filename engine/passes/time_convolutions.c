@@ -2,7 +2,7 @@
  * integer Conv takes one stored scale for all frames, and rounds its result. A dense layer can be
  * rotated and have a scale for each frame, and gives floats, so it wins wherever the next operator
  * wants floats anyway, as a GELU or a normalisation does. */
-#include "engine/passes/pass.h"
+#include "engine/passes/refusals.h"
 
 /* With fewer rows, copying out the patches costs a large part of what the product does. */
 enum { LEAST_ROWS = 128, LEAST_COLUMNS = 128, MOST_STEPS = 8 };
@@ -234,10 +234,4 @@ static cal_status run(cal_editor *editor, cal_error *err)
     return CAL_OK;
 }
 
-static const char *refusal(const cal_pass_job *job)
-{
-    return job->recipe->target->onnxruntime_cpu ? cal_unless_simplifying(job)
-                                                : "the target has kernels of its own for a Conv";
-}
-
-const cal_pass cal_pass_time_convolutions = {.refusal = refusal, .run = run};
+const cal_pass cal_pass_time_convolutions = {.refusal = cal_unless_for_cpu, .run = run};

@@ -2,7 +2,7 @@
  * vision transformer resizes its table of positions. That work goes into an If. One branch does it
  * for the sizes that the samples had, as constants, so the runtime folds it as it loads. The other
  * does it as before, for any other sizes. */
-#include "engine/passes/pass.h"
+#include "engine/passes/refusals.h"
 
 #include "engine/data/formats/cast.h"
 #include "engine/runtime/session.h"
@@ -257,9 +257,9 @@ static const char *refusal(const cal_pass_job *job)
 {
     if (job->recipe->input_shapes)
         return "input_shapes fixes the sizes, so the runtime folds what depends on them";
-    if (!job->stats || job->is_language || !job->recipe->target->onnxruntime_cpu)
-        return "it needs samples of one shape, and ONNX Runtime's CPU provider";
-    return cal_unless_simplifying(job);
+    if (job->is_language)
+        return "the model generates text";
+    return job->stats ? cal_unless_for_cpu(job) : "there are no samples";
 }
 
 const cal_pass cal_pass_usual_shapes = {.refusal = refusal, .run = run};

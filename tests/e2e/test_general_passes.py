@@ -179,3 +179,12 @@ def test_a_gelu_from_jax_becomes_one_operator(daemon, approximate):
     result = Case(daemon, model, samples(model, 4)).quantize(**EXACT)
     assert "Gelu" in result.types
     assert result.sqnr_db(model, samples(model, seed=2), fused=True) > 85
+
+
+def test_a_gelu_after_scaled_rows_is_fused(daemon, tmp_path):
+    g = Graph()
+    x = g.op("MatMul", g.input("x", ["N", 4, 16]), g.weight(16, 16))
+    model = g.model({g.gelu(x): ["N", 4, 16]})
+    result = Case(daemon, model, samples(model, 4)).quantize(form="rowwise", simplify=True)
+    assert "Erf" not in running_types(result.bytes, tmp_path)[""]
+    assert result.sqnr_db(model, samples(model, seed=2), fused=True) > 30
