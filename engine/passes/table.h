@@ -37,6 +37,7 @@
     ROW(gated_factors) \
     ROW(merged_products) \
     ROW(scaled_gelu) \
+    ROW(float16) \
     ROW(packed_constants) \
     ROW(equal_constants) \
     ROW(declarations) \
