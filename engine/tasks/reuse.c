@@ -66,12 +66,14 @@ void cal_task_open_kept(cal_task *task, cal_kept *kept)
     const json_t *offer = json_object_get(task->input, "kept");
     if (!offer)
         return;
-    /* The calibration names its model, its statistics and its data sets by their content. */
+    /* The calibration names its model, its statistics and its data sets by their content. A recipe
+     * may name other samples, and how to read them. */
+    const json_t *recipe = json_object_get(task->input, "recipe");
     cal_context *context = &task->context;
     json_auto_t *scope =
-        json_pack("[s, s, i, O, O?]", machine, context->provider->name, context->threads,
-                  json_object_get(task->input, "calibration"),
-                  json_object_get(json_object_get(task->input, "recipe"), "dataset"));
+        json_pack("[s, s, i, O, O?, O?]", machine, context->provider->name, context->threads,
+                  json_object_get(task->input, "calibration"), json_object_get(recipe, "dataset"),
+                  json_object_get(recipe, "fit"));
     kept->prefix = cal_json_string_at(offer, "prefix");
     kept->scope = digest_of(scope);
     kept->room_bytes = json_integer_value(json_object_get(offer, "room_bytes"));

@@ -42,6 +42,7 @@ def test_results_equal_those_of_a_daemon_that_keeps_nothing(daemon, start_daemon
         dataset = each.fit(made[each], samples(model, 16, 7)["input"] * 3)["result"]["dataset"]
     for recipe in ({}, {"last_fits": 1}, {"dataset": dataset}):
         assert_equal(**recipe)
+    assert_equal(dataset=dataset, fit={"num_samples": 6})
     for each in made:  # this leaves the revision as it is, but changes the samples
         each.delete(f"/v1/datasets/{dataset}?force=true").expect(204)
     assert_equal()
