@@ -188,3 +188,14 @@ def test_a_gelu_after_scaled_rows_is_fused(daemon, tmp_path):
     result = Case(daemon, model, samples(model, 4)).quantize(form="rowwise", simplify=True)
     assert "Erf" not in running_types(result.bytes, tmp_path)[""]
     assert result.sqnr_db(model, samples(model, seed=2), fused=True) > 30
+
+
+def test_a_model_with_short_names_draws_the_same_noise(daemon):
+    g, stem = Graph(), "model/decoder/flow/sampler/" * 8
+    x = g.dense(g.input("x", ["N", 16]), 16, 16, out=stem + "mean")
+    y = g.op("Add", x, g.op("RandomNormalLike", x, out=stem + "noise"))
+    model = g.model({y: ["N", 16]})
+    result = daemon.quantize(daemon.calibrate(model, samples(model)), form="stored")
+    assert (stem + "mean").encode() not in result.model
+    data = daemon.upload_dataset(samples(model, seed=2))
+    assert daemon.evaluate(job=result.job["id"], dataset=data)["sqnr_db"] > 35
