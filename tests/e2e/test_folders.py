@@ -268,6 +268,24 @@ def test_one_calibration_gives_the_variants_under_the_loaders_names(start_daemon
     assert len(daemon.get("/v1/calibrations").json["items"]) == 1
 
 
+def test_the_configuration_gives_each_variants_type_of_cache(tmp_path):
+    write(tmp_path, {"m/onnx/decoder.onnx": decoder(True), "m/config.json": {}})
+    data = samples(decoder(True), 16)
+    (tmp_path / "x.npz").write_bytes(npz(data | {"input_ids": data["input_ids"] % VOCABULARY}))
+    quantize("m", "x.npz", "-o", "out", "--variants", "q4f16,q4,fp16", cwd=tmp_path)
+    narrow = set()
+    for variant in ("q4f16", "q4", "fp16"):
+        inputs = onnx.load(tmp_path / f"out/onnx/decoder_{variant}.onnx").graph.input
+        cache = next(each for each in inputs if each.name == CACHE)
+        if cache.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16:
+            narrow.add(variant)
+    assert narrow == {"q4f16", "fp16"}
+    assert json.loads((tmp_path / "out/config.json").read_text())["transformers.js_config"] == {
+        "dtype": "q4f16",
+        "kv_cache_dtype": dict.fromkeys(narrow, "float16"),
+    }
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
