@@ -63,12 +63,38 @@ static cal_status check_input_shapes(const cal_inputs *inputs, cal_error *err)
                           "the model does not take the sizes in input_shapes: %s", err->detail);
 }
 
-static cal_status run_float_passes(cal_inputs *inputs, bool is_language, cal_error *err)
+static bool reads_encoder(const cal_model *model)
 {
-    CAL_OWNED(cal_model) model = cal_model_clone(inputs->prepared->model);
-    cal_pass_job job = {&inputs->asked, &inputs->scopes, .is_language = is_language,
-                        .context = inputs->context, .stats = inputs->stats};
-    CAL_TRY(cal_passes_run(CAL_FLOAT_PASSES, &job, model, inputs->passes, err));
+    size_t count = 0;
+    CAL_AUTO cal_port *ports = cal_model_inputs(model, &count);
+    CAL_EACH (port, ports, count)
+        if (strstr(port->name, "encoder") || strstr(port->name, "decoder_input"))
+            return true;
+    return false;
+}
+
+static bool is_language(const cal_inputs *inputs)
+{
+    return inputs->generates && !reads_encoder(inputs->prepared->model);
+}
+
+cal_status cal_inputs_simplify(const cal_inputs *inputs, const cal_map *dropped, json_t *record,
+                               cal_model **out, cal_error *err)
+{
+    *out = cal_model_clone(inputs->prepared->model);
+    cal_pass_job job = {&inputs->asked,
+                        &inputs->scopes,
+                        dropped,
+                        is_language(inputs),
+                        .context = inputs->context,
+                        .stats = inputs->stats};
+    return cal_passes_run(CAL_FLOAT_PASSES, &job, *out, record, err);
+}
+
+static cal_status run_float_passes(cal_inputs *inputs, const cal_map *dropped, cal_error *err)
+{
+    CAL_OWNED(cal_model) model = NULL;
+    CAL_TRY(cal_inputs_simplify(inputs, dropped, inputs->passes, &model, err));
     bool skipped = false;
     const char *name = NULL;
     for (size_t nth = 0; (name = cal_passes_fired(inputs->passes, nth)); nth++)
@@ -88,16 +114,6 @@ bool cal_inputs_may_rotate(const cal_inputs *inputs)
     bool suits = asked->target->chooses_forms && asked->form != CAL_FORM_STATIC &&
                  asked->smooth_quant != CAL_YES && asked->equalize != CAL_YES;
     return inputs->has_samples && cal_choice_or(asked->rotate, suits) == CAL_YES;
-}
-
-static bool reads_encoder(const cal_model *model)
-{
-    size_t count = 0;
-    CAL_AUTO cal_port *ports = cal_model_inputs(model, &count);
-    CAL_EACH (port, ports, count)
-        if (strstr(port->name, "encoder") || strstr(port->name, "decoder_input"))
-            return true;
-    return false;
 }
 
 /* Each name in `keep_float` stands for an entry of `layers`, unless that gives the node a form. */
@@ -126,8 +142,8 @@ static const cal_provider *target_provider(const cal_context *context, const cal
     return recipe->activations.float16 ? &cal_provider_rounding_cpu : &cal_provider_cpu;
 }
 
-static cal_status load_model(cal_inputs *inputs, const char *path, cal_findings *findings,
-                             cal_error *err)
+static cal_status load_model(cal_inputs *inputs, const char *path, const cal_map *dropped,
+                             cal_findings *findings, cal_error *err)
 {
     CAL_TRY(cal_prepared_load(path, &inputs->prepared, err));
     const cal_prepared *prepared = inputs->prepared;
@@ -138,25 +154,26 @@ static cal_status load_model(cal_inputs *inputs, const char *path, cal_findings 
     CAL_TRY(cal_scope_exclude(inputs->network, prepared->folded, recipe, &inputs->scopes, err));
     CAL_TRY(lower_keep_float(inputs, err));
     inputs->generates = cal_model_is_decoder(prepared->model);
-    bool is_language = inputs->generates && !reads_encoder(prepared->model);
-    bool open = cal_recipe_leaves_forms(recipe) || (is_language && recipe->form != CAL_FORM_STATIC);
+    bool open =
+        cal_recipe_leaves_forms(recipe) || (is_language(inputs) && recipe->form != CAL_FORM_STATIC);
     recipe->simplify =
         cal_choice_or(recipe->simplify, open && !recipe->only_scope && inputs->has_samples);
     /* No samples stand for all that a language model will read, so it is rotated whatever they
      * show. */
-    if (recipe->rotate == CAL_OPEN && is_language && !inputs->ranges_only &&
+    if (recipe->rotate == CAL_OPEN && is_language(inputs) && !inputs->ranges_only &&
         cal_inputs_may_rotate(inputs)) {
         recipe->rotate = CAL_YES;
         cal_findings_decide(findings, "rotate", json_true(), "the model is a language model");
     }
     if (!inputs->ranges_only)
-        CAL_TRY(run_float_passes(inputs, is_language, err));
+        CAL_TRY(run_float_passes(inputs, dropped, err));
     resolve(inputs, findings);
     return CAL_OK;
 }
 
 cal_status cal_inputs_load(cal_context *context, const json_t *request, bool exporting,
-                           cal_findings *findings, cal_inputs **out, cal_error *err)
+                           const cal_map *dropped, cal_findings *findings, cal_inputs **out,
+                           cal_error *err)
 {
     CAL_OWNED(cal_inputs) inputs = cal_alloc(1, sizeof *inputs);
     *inputs = (cal_inputs){
@@ -170,7 +187,7 @@ cal_status cal_inputs_load(cal_context *context, const json_t *request, bool exp
     CAL_TRY(load_statistics(inputs, calibration, err));
     const char *prepared = cal_json_string_at(calibration, "prepared");
     if (prepared)
-        CAL_TRY(load_model(inputs, prepared, findings, err));
+        CAL_TRY(load_model(inputs, prepared, dropped, findings, err));
     *out = CAL_TAKE(inputs);
     return CAL_OK;
 }

@@ -28,9 +28,15 @@ typedef struct cal_inputs {
     cal_map scopes;        /* by node: why a scope keeps it in float */
 } cal_inputs;
 
-/* `exporting` is true for quantize and false for compute_ranges. */
+/* Runs the float passes on a clone of the prepared model. `dropped` is as cal_pass_job has it. The
+ * caller owns *out, after a failure too. */
+cal_status cal_inputs_simplify(const cal_inputs *inputs, const cal_map *dropped, json_t *record,
+                               cal_model **out, cal_error *err);
+
+/* `exporting` is true for quantize and false for compute_ranges. `dropped` may be NULL. */
 cal_status cal_inputs_load(cal_context *context, const json_t *request, bool exporting,
-                           cal_findings *findings, cal_inputs **out, cal_error *err);
+                           const cal_map *dropped, cal_findings *findings, cal_inputs **out,
+                           cal_error *err);
 void cal_inputs_free(cal_inputs *inputs);
 CAL_OWNED_TYPE(cal_inputs)
 

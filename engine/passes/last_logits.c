@@ -125,9 +125,9 @@ static cal_status run(cal_editor *self, cal_error *err)
 
 static const char *refusal(const cal_pass_job *job)
 {
-    return !job->recipe->target->genai ? "logits is all"
-           : job->float_interface      ? "the model is for comparing with the float one"
-                                       : NULL;
+    return job->recipe->logits != CAL_LOGITS_LAST ? "logits is all"
+           : job->float_interface                 ? "the model is for comparing with the float one"
+                                                  : NULL;
 }
 
 const cal_pass cal_pass_last_logits = {.refusal = refusal, .run = run};

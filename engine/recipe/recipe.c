@@ -13,6 +13,7 @@ const char *const cal_mode_names[] = {"auto", "int8_sym", "int8_mixed", "int8_tr
 const char *const cal_elementwise_names[] = {"auto",        "none", "convolutional", "gated", "all",
                                              "whole_graph", NULL};
 const char *const cal_bias_correction_names[] = {"auto", "none", "fast", "full", NULL};
+const char *const cal_logits_names[] = {"auto", "all", "last", NULL};
 const char *const cal_operators_names[] = {"auto", "standard", "onnxruntime", NULL};
 const char *const cal_rounding_names[] = {"auto",    "nearest",    "compensated",
                                           "learned", "sequential", NULL};
@@ -25,7 +26,7 @@ static const char *const recipe_fields[] = {
     "rounding", "fuse", "streamline", "with_quantize", "input_compatible",
     "normalized_pixel_outputs", "fold_quantize", "check", "accuracy", "require", "dataset", "fit",
     "revision", "last_fits", "form", "layers", "operators", "simplify", "size", "speed", "tune",
-    "frontier", "rotate", "input_shapes", "cache", "skip_padding", NULL
+    "frontier", "rotate", "input_shapes", "cache", "logits", "skip_padding", NULL
     // clang-format on
 };
 
@@ -59,6 +60,21 @@ static void settle_float16(const cal_fields *fields, cal_recipe *recipe)
     activations->float16 = only_floats;
 }
 
+/* Four bits are chosen there to decode quickly in little memory. MatMulNBits is a third slower with
+ * zero points or with groups of 16, and any other kernel would widen the weights as it loads. */
+static void settle_genai(cal_recipe *recipe)
+{
+    enum { FAST_GROUP_SIZE = 32 };
+    cal_settings *weights = &recipe->weights;
+    if (!recipe->target->genai || !weights->type || weights->type->dtype != CAL_I4)
+        return;
+    weights->symmetric = cal_choice_or(weights->symmetric, true);
+    if (!weights->group_size && weights->per_channel == CAL_OPEN)
+        weights->group_size = FAST_GROUP_SIZE;
+    if (cal_settings_are_open(&recipe->activations))
+        recipe->activations.precision = CAL_PRECISION_FLOAT;
+}
+
 static void read_sides(const cal_fields *fields, cal_recipe *recipe)
 {
     cal_settings top = cal_settings_read(fields);
@@ -67,6 +83,7 @@ static void read_sides(const cal_fields *fields, cal_recipe *recipe)
     recipe->activations = cal_activations_side_read(fields, &top, recipe->target);
     recipe->weights = cal_weights_side_read(fields, &shared, recipe->target);
     settle_float16(fields, recipe);
+    settle_genai(recipe);
 }
 
 static json_t *read_overrides(const cal_fields *recipe, const cal_target *target)
@@ -377,6 +394,23 @@ static void read_forms(const cal_fields *fields, cal_recipe *recipe)
                        cal_form_names[recipe->form]);
 }
 
+/* onnxruntime-genai runs only what the finishing passes make, with the runtime's own operators. */
+static void read_logits(const cal_fields *fields, cal_recipe *recipe)
+{
+    bool genai = recipe->target->genai;
+    recipe->logits = read_enum(fields, "logits", cal_logits_names);
+    if (recipe->logits == CAL_LOGITS_AUTO)
+        recipe->logits = genai ? CAL_LOGITS_LAST : CAL_LOGITS_ALL;
+    if (!genai)
+        return;
+    if (recipe->simplify == CAL_NO)
+        cal_field_fail(fields, "simplify", "cannot be false for the target genai");
+    if (recipe->operators == CAL_OPERATORS_STANDARD)
+        cal_field_fail(fields, "operators", "cannot be standard for the target genai");
+    recipe->simplify = CAL_YES;
+    recipe->operators = CAL_OPERATORS_ONNXRUNTIME;
+}
+
 static void read_pipeline(const cal_fields *fields, cal_recipe *recipe)
 {
     recipe->check = read_flag(fields, "check", true);
@@ -421,6 +455,7 @@ cal_status cal_recipe_parse(const json_t *json, cal_recipe *out, cal_error *err)
     recipe.fold_quantize = read_flag(&fields, "fold_quantize", true);
     read_interface(&fields, &recipe);
     read_forms(&fields, &recipe);
+    read_logits(&fields, &recipe);
     read_pipeline(&fields, &recipe);
     if (recipe.weights.float16 && !recipe.layers) { /* there is no rounding to refine */
         recipe.rounding = recipe.rounding ? recipe.rounding : CAL_ROUNDING_NEAREST;

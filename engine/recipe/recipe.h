@@ -29,7 +29,8 @@ typedef enum {
     CAL_OPERATORS_STANDARD,
     CAL_OPERATORS_ONNXRUNTIME
 } cal_operators;
-extern const char *const cal_operators_names[];
+typedef enum { CAL_LOGITS_AUTO, CAL_LOGITS_ALL, CAL_LOGITS_LAST } cal_logits;
+extern const char *const cal_operators_names[], *const cal_logits_names[];
 extern const char *const cal_mode_names[],
     *const cal_elementwise_names[], *const cal_bias_correction_names[], *const cal_rounding_names[];
 
@@ -54,6 +55,7 @@ typedef struct {
     cal_form form; /* auto only if no other field implies one */
     json_t *layers;
     cal_operators operators;
+    cal_logits logits; /* never auto */
     cal_choice simplify, skip_padding;
     /* Some activations may get stored scales, which takes statistics or the caller's ranges. */
     bool calibrated;

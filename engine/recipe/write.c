@@ -41,6 +41,7 @@ json_t *cal_recipe_json(const cal_recipe *recipe)
                         choice_json(recipe->simplify), "layers", recipe->layers));
     json_object_set_new(json, "rotate", choice_json(recipe->rotate));
     json_object_set_new(json, "skip_padding", choice_json(recipe->skip_padding));
+    json_object_set_new(json, "logits", json_string(cal_logits_names[recipe->logits]));
     add_sides(recipe, json);
     json_t *smoothing = isnan(recipe->alpha) ? choice_json(recipe->smooth_quant)
                                              : json_pack("{s:f}", "alpha", recipe->alpha);

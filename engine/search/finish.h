@@ -1,8 +1,8 @@
 /* The model that a user gets of a plan: rewritten, and then finished by the passes. */
 #pragma once
 
-#include "engine/builder/build.h"
-#include "engine/check/judge.h"
+#include "engine/base/context.h"
+#include "engine/plan/plan.h"
 
 /* Zero is empty. */
 typedef struct {
@@ -15,8 +15,3 @@ typedef struct {
 cal_status cal_finish(const cal_plan *plan, bool float_interface, const cal_map *dropped,
                       cal_finished *out, cal_error *err);
 void cal_finished_clear(cal_finished *finished);
-
-/* Scores the trial's finished model. Adds to `dropped` each finishing pass that changes its
- * results, and gives the trial the verdict of the model that the other passes make. */
-cal_status cal_finish_verify(const cal_context *context, cal_judge *judge, cal_trial *trial,
-                             cal_map *dropped, cal_error *err);

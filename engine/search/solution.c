@@ -1,7 +1,10 @@
 #include "engine/search/solution.h"
 
 #include "engine/base/json.h"
+#include "engine/passes/passes.h"
+#include "engine/report/genai.h"
 #include "engine/search/confirm.h"
+#include "engine/search/verify.h"
 
 #include <stdlib.h>
 
@@ -13,6 +16,7 @@ void cal_solution_free(cal_solution *solution)
         return;
     cal_model_free(solution->model);
     json_decref(solution->passes);
+    json_decref(solution->genai_config);
     cal_map_clear(&solution->dropped);
     free(solution->kernels);
     json_decref(solution->check);
@@ -35,8 +39,8 @@ static cal_status write_model(cal_solution *solution, cal_error *err)
         CAL_TRY(cal_search_try(search, &last, (cal_demands){0}, &(cal_showing){0}, err));
     }
     if (search->judge)
-        CAL_TRY(cal_finish_verify(inputs->context, search->judge, &search->result,
-                                  &solution->dropped, err));
+        CAL_TRY(cal_verify_finishing_passes(inputs->context, search->judge, &search->result,
+                                            &solution->dropped, err));
     CAL_SCOPED(cal_finished) finished = {0};
     CAL_TRY(cal_finish(search->result.plan, false, &solution->dropped, &finished, err));
     CAL_TRY(cal_confirm_kernels(inputs->context, search->result.plan, &finished,
@@ -45,7 +49,11 @@ static cal_status write_model(cal_solution *solution, cal_error *err)
     json_decref(solution->passes);
     solution->passes = json_copy(inputs->passes);
     json_array_extend(solution->passes, finished.record);
-    return CAL_OK;
+    json_decref(CAL_TAKE(solution->genai_config));
+    return inputs->asked.target->genai
+               ? cal_genai_config(inputs->context, solution->model, solution->passes,
+                                  &solution->genai_config, err)
+               : CAL_OK;
 }
 
 /* Takes off the menu each chosen option that did not get its kernel, and says whether any did not.
@@ -107,8 +115,6 @@ static cal_status solve(cal_solution *out, cal_error *err)
     cal_findings *findings = &out->findings;
     const cal_recipe *asked = &builder->inputs->asked;
     cal_search *search = &out->search;
-    *search = (cal_search){.builder = builder, .findings = findings};
-    CAL_TRY(cal_search_start(search, err));
     CAL_TRY(cal_search_settle(search, false, err));
     CAL_TRY(write_model(out, err));
     for (int round = 1; round < MOST_ROUNDS && withdraw_unconfirmed(out); round++) {
@@ -131,17 +137,52 @@ static cal_status solve(cal_solution *out, cal_error *err)
     return asked->check && search->judge ? check(out, err) : CAL_OK;
 }
 
-cal_status cal_solve(cal_context *context, const json_t *request, cal_solution **out,
-                     cal_error *err)
+/* Some recipes can be met only if finishing passes take the model. Trying those on the float model
+ * shows that before the search has cost anything. */
+static cal_status rehearse(const cal_inputs *inputs, cal_error *err)
 {
-    CAL_OWNED(cal_solution) self = cal_alloc(1, sizeof *self);
+    const cal_recipe *recipe = &inputs->asked;
+    if (recipe->logits != CAL_LOGITS_LAST && !recipe->target->genai)
+        return CAL_OK;
+    CAL_OWNED(cal_plan) plan = cal_plan_create(recipe, inputs->network, NULL);
+    CAL_OWNED(cal_model) model = cal_model_clone(inputs->network->model);
+    json_auto_t *record = json_array(), *config = NULL;
+    CAL_TRY(cal_passes_finish(plan, false, NULL, model, record, err));
+    return recipe->target->genai ? cal_genai_config(inputs->context, model, record, &config, err)
+                                 : CAL_OK;
+}
+
+/* Loads the job without the passes in `dropped`, and adds those float passes that it finds wrong.
+ */
+static cal_status start(cal_context *context, const json_t *request, cal_map *dropped,
+                        cal_solution *self, cal_error *err)
+{
     self->findings = cal_findings_create();
-    CAL_TRY(cal_inputs_load(context, request, true, &self->findings, &self->inputs, err));
+    CAL_TRY(cal_inputs_load(context, request, true, dropped, &self->findings, &self->inputs, err));
     if (!self->inputs->prepared)
         return cal_fail(err, CAL_CONFLICT, "model_required",
                         "this calibration has no model to quantize; create one with a model, and "
                         "give it these ranges in its recipe");
+    CAL_TRY(rehearse(self->inputs, err));
     self->builder = cal_builder_create(self->inputs);
+    self->search = (cal_search){.builder = self->builder, .findings = &self->findings};
+    CAL_TRY(cal_search_start(&self->search, err));
+    return self->search.judge && !dropped->count
+               ? cal_verify_float_passes(self->inputs, self->search.judge, dropped, err)
+               : CAL_OK;
+}
+
+cal_status cal_solve(cal_context *context, const json_t *request, cal_solution **out,
+                     cal_error *err)
+{
+    CAL_OWNED(cal_solution) self = cal_alloc(1, sizeof *self);
+    CAL_SCOPED(cal_map) dropped = {0};
+    CAL_TRY(start(context, request, &dropped, self, err));
+    if (dropped.count) {
+        cal_solution_free(self);
+        self = cal_alloc(1, sizeof *self);
+        CAL_TRY(start(context, request, &dropped, self, err));
+    }
     CAL_TRY(solve(self, err));
     *out = CAL_TAKE(self);
     return CAL_OK;

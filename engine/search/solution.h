@@ -11,10 +11,11 @@ typedef struct cal_solution {
     cal_builder *builder;
     cal_search search; /* its result is the plan */
     cal_model *model;
-    json_t *passes;  /* the record of the float passes and of the finishing ones */
-    cal_map dropped; /* the finishing passes that changed the results */
-    bool *kernels;   /* by layer: the runtime runs it in integers */
-    json_t *check;   /* NULL when there was none */
+    json_t *passes;       /* the record of the float passes and of the finishing ones */
+    cal_map dropped;      /* the finishing passes that changed the results */
+    json_t *genai_config; /* NULL for other targets */
+    bool *kernels;        /* by layer: the runtime runs it in integers */
+    json_t *check;        /* NULL when there was none */
 } cal_solution;
 
 /* The solution borrows the context and the request. */

@@ -40,6 +40,7 @@ static json_t *summarise(const cal_inputs *inputs, const cal_solution *solution)
     json_t *summary = json_pack("{s:I, s:I}", "size_bytes", (json_int_t)outcome.size_bytes,
                                 "float_size_bytes", (json_int_t)outcome.float_size_bytes);
     json_object_update_new(summary, cal_shares(&outcome));
+    json_object_set(summary, "genai_config", solution->genai_config);
     json_object_set_new(summary, "time_shares", cal_search_time_shares(&solution->search));
     json_object_set_new(summary, "float16", summarise_float16(solution->passes));
     json_object_update_new(

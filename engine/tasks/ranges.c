@@ -68,7 +68,7 @@ cal_status cal_task_ranges(cal_task *task, cal_error *err)
 {
     CAL_SCOPED(cal_findings) findings = cal_findings_create();
     CAL_OWNED(cal_inputs) inputs = NULL;
-    CAL_TRY(cal_inputs_load(&task->context, task->input, false, &findings, &inputs, err));
+    CAL_TRY(cal_inputs_load(&task->context, task->input, false, NULL, &findings, &inputs, err));
     json_auto_t *document = cal_ranges_create();
     CAL_TRY(describe(inputs, findings.warnings, document, err));
 
