@@ -3,6 +3,7 @@
 #include "engine/builder/choices.h"
 #include "engine/builder/names.h"
 #include "engine/builder/observe.h"
+#include "engine/half/half.h"
 #include "engine/plan/target_rules.h"
 #include "engine/refine/bias.h"
 #include "engine/runtime/provider.h"
@@ -214,11 +215,11 @@ cal_status cal_build(cal_builder *builder, const cal_recipe *recipe, bool rounde
 {
     CAL_SCOPED(cal_trial) trial = {0};
     CAL_TRY(cal_build_scales(builder, recipe, &trial, err));
-    trial.plan->context = builder->inputs->context;
-    if (recipe->activations.float16 && builder->inputs->has_samples) {
+    bool measures = recipe->activations.float16 && builder->inputs->has_samples;
+    if (measures)
         CAL_TRY(cal_replay_load(&builder->replay, "float16", err));
-        trial.plan->samples = &builder->replay.samples;
-    }
+    cal_half_prepare(trial.plan, builder->inputs->context,
+                     measures ? &builder->replay.samples : NULL);
     cal_weighing weighing = {builder->inputs->context, builder->weights, trial.float_model,
                              .rounded = rounded};
     const char *purpose = rounded ? reason_to_study(builder, trial.plan) : NULL;

@@ -200,7 +200,7 @@ static cal_width own_width(cal_half_choices *self, const cal_op *op)
         return CAL_WIDTH_32;
     if (moves_weight(self, op))
         return CAL_WIDTH_16;
-    if (!self->plan->samples || magnitude_of(self, op->outputs[0])->fixed ||
+    if (!cal_half_computes(self->plan) || magnitude_of(self, op->outputs[0])->fixed ||
         (choice->row->role == CAL_HALF_AVERAGES && pooled_count(op) > MOST_AVERAGED))
         return CAL_WIDTH_32;
     find_culprit(self, op);

@@ -4,6 +4,7 @@
  * float16 ends at 65,504 and loses what is under 0.00006:
  *
  *   magnitudes.c   measures how large and how small each tensor gets
+ *   survey.c       keeps that, so that it is measured once
  *   operators.c    lists the operators that may run in float16
  *   choose.c       gives float16 to each product whose values fit, or fit once they are scaled by a
  *                  power of two, and float32 to each operator whose values do not. One minimum cut
@@ -13,10 +14,17 @@
 #pragma once
 
 #include "engine/plan/plan.h"
+#include "engine/replay/samples.h"
 
-/* Edits what the rewrite made of the plan, if its recipe asks for float16. Without the plan's
- * samples only weights change. Inputs and outputs keep their types, except for a decoder's cache if
- * the recipe asks for that and `float_interface` is false.
+/* Readies a plan whose recipe asks for float16, and leaves any other alone. It borrows the context,
+ * and the samples on which arithmetic is measured. If those are NULL, only weights change. */
+void cal_half_prepare(cal_plan *plan, const cal_context *context, const cal_samples *samples);
+
+bool cal_half_computes(const cal_plan *plan); /* whether it has such samples */
+
+/* Edits what the rewrite made of a plan that is ready, and the model then borrows from the plan.
+ * Inputs and outputs keep their types, except for a decoder's cache if the recipe asks for that and
+ * `float_interface` is false.
  *
  * *report, unless `report` is NULL, is {arithmetic, cache, products, float16_products, casts,
  * rescaled: [{node, tensor, peak, reason, factor}], float32: [the same without factor]}. */

@@ -105,8 +105,9 @@ static void note_tensor(void *user, size_t batch, size_t tap, const cal_tensor *
         add_tensor(&self->parts[batch * self->taps + tap], tensor);
 }
 
-static cal_status replay(const cal_plan *plan, const cal_model *model, const cal_index *index,
-                         cal_magnitude *magnitudes, cal_error *err)
+static cal_status replay(const cal_context *context, const cal_samples *samples,
+                         const cal_model *model, const cal_index *index, cal_magnitude *magnitudes,
+                         cal_error *err)
 {
     CAL_SCOPED(sightings) seen = {.magnitudes = magnitudes};
     CAL_AUTO const char **names = cal_alloc(index->value_count + 1, sizeof *names);
@@ -116,11 +117,11 @@ static cal_status replay(const cal_plan *plan, const cal_model *model, const cal
         names[seen.taps] = value->name;
         CAL_PUSH(seen.ids, seen.taps, value->id);
     }
-    cal_samples few = cal_samples_slice(plan->samples, 0, MOST_BATCHES);
+    cal_samples few = cal_samples_slice(samples, 0, MOST_BATCHES);
     size_t batches = few.count;
     seen.parts = cal_alloc(batches * seen.taps + 1, sizeof *seen.parts);
     /* A device would have to copy every tensor to the host. */
-    cal_context on_cpu = *plan->context;
+    cal_context on_cpu = *context;
     on_cpu.target_provider = &cal_provider_cpu;
     CAL_OWNED(cal_probe) probe = NULL;
     CAL_TRY(
@@ -186,16 +187,15 @@ static void extrapolate(const cal_stats_lookup *lookup, const cal_index *index,
     }
 }
 
-cal_status cal_magnitudes_measure(const cal_plan *plan, const cal_model *model,
-                                  const cal_index *index, cal_magnitude **out, cal_error *err)
+cal_status cal_magnitudes_measure(const cal_context *context, const cal_samples *samples,
+                                  const cal_stats_lookup *statistics, const cal_model *model,
+                                  const cal_index *index, cal_magnitude *magnitudes, cal_error *err)
 {
-    CAL_AUTO cal_magnitude *magnitudes = cal_alloc(index->value_count + 1, sizeof *magnitudes);
     measure_constants(index, magnitudes);
-    if (plan->samples) {
-        CAL_TRY(replay(plan, model, index, magnitudes, err));
-        extrapolate(plan->lookup, index, magnitudes);
-    }
-    *out = CAL_TAKE(magnitudes);
+    if (!samples)
+        return CAL_OK;
+    CAL_TRY(replay(context, samples, model, index, magnitudes, err));
+    extrapolate(statistics, index, magnitudes);
     return CAL_OK;
 }
 

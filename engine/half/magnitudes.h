@@ -5,7 +5,7 @@
  * go further by the same factor. */
 #pragma once
 
-#include "engine/plan/plan.h"
+#include "engine/half/half.h"
 
 typedef struct {
     bool seen;
@@ -18,9 +18,11 @@ typedef struct {
     cal_shape shape; /* of its largest appearance */
 } cal_magnitude;
 
-/* By value of the index, which is the model's and has its types. Without the plan's samples,
- * only constants are seen. The caller frees the array. */
-cal_status cal_magnitudes_measure(const cal_plan *plan, const cal_model *model,
-                                  const cal_index *index, cal_magnitude **out, cal_error *err);
+/* Fills zeroed magnitudes, by value of the index, which is the model's and has its types. If
+ * `samples` is NULL, only constants are seen. */
+cal_status cal_magnitudes_measure(const cal_context *context, const cal_samples *samples,
+                                  const cal_stats_lookup *statistics, const cal_model *model,
+                                  const cal_index *index, cal_magnitude *magnitudes,
+                                  cal_error *err);
 
 double cal_magnitude_rms(const cal_magnitude *magnitude);

@@ -4,7 +4,7 @@
 #include "engine/graph/edit.h"
 #include "engine/graph/opset.h"
 #include "engine/half/order.h"
-#include "engine/runtime/infer.h"
+#include "engine/half/survey.h"
 
 #include <math.h>
 
@@ -14,6 +14,7 @@ typedef struct {
     cal_model *model;
     const cal_half_choices *choices;
     const cal_order *orders;                /* by value */
+    void **halves;                          /* as the survey has them */
     const char *(*names)[CAL_WIDTH_32 + 1]; /* by value and width; NULL until it is made */
     size_t casts;                           /* of tensors that are computed in each run */
     int opset;                              /* the least that the changed nodes need */
@@ -58,27 +59,35 @@ static bool is_read_in_float16(const cal_half_choices *choices, const cal_value 
     return false;
 }
 
-/* Adds a copy of the constant in this width, and in its new order. */
+/* The constant's values in this type and their new order; NULL if there is no memory for them. */
+static void *convert(const narrower *self, const cal_value *value, cal_dtype dtype,
+                     cal_arena *arena, cal_error *err)
+{
+    cal_tensor tensor = cal_initializer_view(value->constant);
+    size_t count = cal_shape_count(&tensor.shape);
+    void *data = cal_arena_try_alloc(arena, count + 1, cal_dtype_bytes(dtype), err);
+    for (size_t i = 0; data && i < count; i++) {
+        float number = ((const float *)tensor.data)[cal_order_source(&self->orders[value->id], i)];
+        if (dtype == CAL_F16)
+            ((uint16_t *)data)[i] = cal_float_to_half(number);
+        else
+            ((float *)data)[i] = number;
+    }
+    cal_model_page_out(self->model);
+    return data;
+}
+
 static cal_status copy_constant(narrower *self, const cal_value *value, cal_width width,
                                 cal_error *err)
 {
-    cal_tensor tensor = cal_initializer_view(value->constant);
-    const float *values = tensor.data;
-    size_t count = cal_shape_count(&tensor.shape);
-    tensor.dtype = width == CAL_WIDTH_16 ? CAL_F16 : CAL_F32;
-    tensor.data =
-        cal_arena_try_alloc(self->model->arena, count + 1, cal_dtype_bytes(tensor.dtype), err);
+    cal_tensor tensor = {fresh_name(self, value->name, width),
+                         width == CAL_WIDTH_16 ? CAL_F16 : CAL_F32, value->shape, NULL};
+    void **data = self->halves && width == CAL_WIDTH_16 ? &self->halves[value->id] : &tensor.data;
+    cal_arena *arena = data == &tensor.data ? self->model->arena : self->choices->plan->arena;
+    tensor.data = *data = *data ? *data : convert(self, value, tensor.dtype, arena, err);
     if (!tensor.data)
         return CAL_NO_MEMORY;
-    for (size_t i = 0; i < count; i++) {
-        float number = values[cal_order_source(&self->orders[value->id], i)];
-        if (width == CAL_WIDTH_16)
-            ((uint16_t *)tensor.data)[i] = cal_float_to_half(number);
-        else
-            ((float *)tensor.data)[i] = number;
-    }
-    cal_model_page_out(self->model);
-    tensor.name = self->names[value->id][width] = fresh_name(self, value->name, width);
+    self->names[value->id][width] = tensor.name;
     cal_graph_add_initializer(self->model, value->graph, &tensor);
     return CAL_OK;
 }
@@ -200,40 +209,40 @@ static json_t *describe(const narrower *self)
                       choice->exponent ? json_real(ldexp(1, -choice->exponent)) : NULL));
     }
     return json_pack("{s:b, s:b, s:i, s:i, s:I, s:o, s:o}", "arithmetic",
-                     choices->plan->samples != NULL, "cache", choices->cache, "products", products,
-                     "float16_products", narrowed, "casts", (json_int_t)self->casts, "rescaled",
-                     rescaled, "float32", kept);
+                     cal_half_computes(choices->plan), "cache", choices->cache, "products",
+                     products, "float16_products", narrowed, "casts", (json_int_t)self->casts,
+                     "rescaled", rescaled, "float32", kept);
 }
 
-/* Gives the index the types and shapes of the tensors that the model does not declare. */
-static cal_status measure(const cal_plan *plan, const cal_model *model, cal_index *index,
-                          cal_magnitude **out, cal_error *err)
+void cal_half_prepare(cal_plan *plan, const cal_context *context, const cal_samples *samples)
 {
-    CAL_OWNED(cal_model) typed = cal_model_clone(model);
-    CAL_TRY(cal_model_infer(typed, err));
-    CAL_OWNED(cal_index) inferred = cal_index_create(typed);
-    CAL_EACH (value, index->values, index->value_count) {
-        const cal_value *found = cal_index_find(inferred, value->name);
-        value->dtype = found->dtype;
-        value->shape = found->shape;
-    }
-    return cal_magnitudes_measure(plan, typed, index, out, err);
+    if (!cal_recipe_has_float16(&plan->recipe))
+        return;
+    plan->arena = cal_arena_create();
+    plan->float16 = cal_arena_copy(plan->arena, &(struct cal_half_job){context, samples, NULL}, 1,
+                                   sizeof *plan->float16);
+}
+
+bool cal_half_computes(const cal_plan *plan)
+{
+    return plan->float16 && plan->float16->samples;
 }
 
 cal_status cal_half_narrow(const cal_plan *plan, bool float_interface, cal_model *model,
                            json_t **report, cal_error *err)
 {
-    if (!cal_recipe_has_float16(&plan->recipe))
+    if (!plan->float16)
         return CAL_OK;
     CAL_OWNED(cal_index) index = cal_index_create(model);
-    CAL_AUTO cal_magnitude *magnitudes = NULL;
-    CAL_TRY(measure(plan, model, index, &magnitudes, err));
+    const cal_half_survey *survey = NULL;
+    CAL_TRY(cal_half_survey_model(plan, model, index, &survey, err));
     CAL_SCOPED(cal_half_choices)
-    choices = {plan, index, magnitudes, .cache = plan->recipe.float16_cache && !float_interface};
+    choices = {plan, index, survey->magnitudes,
+               .cache = plan->recipe.float16_cache && !float_interface};
     cal_half_choose(&choices);
 
     CAL_SCOPED(narrower)
-    self = {model, &choices, cal_orders_choose(&choices, index->arena),
+    self = {model, &choices, cal_orders_choose(&choices, index->arena), survey->halves,
             .names = cal_alloc(index->value_count + 1, sizeof *self.names)};
     CAL_EACH (value, index->values, index->value_count)
         if (value->dtype == CAL_F32 && value->constant)

@@ -11,6 +11,7 @@
     ROW(hard_swish) \
     ROW(unfused_gelu) \
     ROW(scalars) \
+    ROW(device_guard) \
     ROW(clamps) \
     ROW(shared_sizes) \
     ROW(time_convolutions) \

@@ -21,6 +21,7 @@ void cal_plan_free(cal_plan *plan)
         free(layer->bias_shift);
         cal_weights_free(layer->owned);
     }
+    cal_arena_free(plan->arena);
     free(plan->layers);
     free(plan->choices);
     cal_scales_free(plan->scales);

@@ -1,7 +1,6 @@
 /* A form for each layer, with its scales and weights: all that the rewrite needs. */
 #pragma once
 
-#include "engine/base/context.h"
 #include "engine/plan/weights.h"
 
 typedef struct {
@@ -18,11 +17,9 @@ typedef struct cal_plan {
     cal_layer_choice *choices; /* by operator */
     cal_placement *placement;
     cal_scales *scales;
-    cal_layer_plan *layers; /* by layer */
-    /* On which float16 arithmetic is measured (engine/half). Borrowed; NULL if there is to be none.
-     */
-    const struct cal_samples *samples;
-    const cal_context *context;
+    cal_layer_plan *layers;       /* by layer */
+    struct cal_half_job *float16; /* see engine/half/half.h; NULL for a plan without float16 */
+    cal_arena *arena;             /* holds that */
 } cal_plan;
 
 /* A plan with nothing chosen yet. It borrows the network and the statistics. */

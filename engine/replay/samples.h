@@ -6,7 +6,7 @@
 #include "engine/data/feed/feed.h"
 #include "engine/graph/model.h"
 
-typedef struct cal_samples {
+typedef struct {
     cal_batch *batches;
     size_t count;
 } cal_samples;

@@ -2,6 +2,7 @@
 
 #include "engine/base/json.h"
 #include "engine/graph/edit.h"
+#include "engine/half/half.h"
 #include "engine/plan/target_rules.h"
 #include "engine/plan/whole_graph.h"
 #include "engine/rewrite/forms/forms.h"
@@ -94,7 +95,7 @@ static void warn_of_openvino(json_t *warnings, const cal_plan *plan)
 
 void cal_warn_of_deployment(json_t *warnings, const cal_plan *plan)
 {
-    if (plan->recipe.activations.float16 && !plan->samples)
+    if (plan->recipe.activations.float16 && !cal_half_computes(plan))
         cal_warn(warnings, "float32_arithmetic",
                  "there are no stored samples to show what would overflow, so only weights became "
                  "float16; fit a data set to get float16 arithmetic");
