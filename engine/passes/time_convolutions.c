@@ -1,11 +1,11 @@
 /* A wide Conv over time becomes a MatMul of its patches, with time before channels. The runtime's
  * integer Conv takes one stored scale for all frames, and rounds its result. A dense layer can be
- * rotated and have a scale for each frame, and gives floats, so it wins wherever the next operator
- * wants floats anyway, as a GELU or a normalisation does. */
+ * rotated and have a scale for each frame, and gives floats, so it wins wherever a GELU or a
+ * normalisation follows, which wants floats anyway. */
 #include "engine/passes/refusals.h"
 
 /* With fewer rows, copying out the patches costs a large part of what the product does. */
-enum { LEAST_ROWS = 128, LEAST_COLUMNS = 128, MOST_STEPS = 8 };
+enum { LEAST_ROWS = 128, LEAST_COLUMNS = 128, MOST_STEPS = 5 };
 
 typedef struct {
     cal_editor *editor;
@@ -32,15 +32,15 @@ static int time_axis(const cal_op *op)
     return -1;
 }
 
+/* Before a gate or a Relu, the integer Conv was measured to do as well. */
 static bool leads_to_floats(const cal_value *value, int steps)
 {
     CAL_EACH (use, value->uses, steps ? value->use_count : 0) {
-        cal_role role = cal_role_of(use->op);
-        if (role == CAL_ROLE_LAYER || role == CAL_ROLE_SHAPE)
-            continue;
-        if ((role == CAL_ROLE_FLOAT && !cal_is_clamp(use->op) &&
-             !cal_node_is_any(use->op->node, CAL_NAMES("Add", "Mul", "BatchNormalization"))) ||
-            leads_to_floats(use->op->outputs[0], steps - 1))
+        const cal_op *op = use->op;
+        bool passes_on = cal_is_elementwise(op) || cal_role_moves_data(cal_role_of(op));
+        if (cal_node_is_any(op->node,
+                            CAL_NAMES("Gelu", "Erf", "Pow", "ReduceMean", "LayerNormalization")) ||
+            (passes_on && leads_to_floats(op->outputs[0], steps - 1)))
             return true;
     }
     return false;
@@ -215,7 +215,7 @@ static cal_status run(cal_editor *editor, cal_error *err)
     bool any = false;
     CAL_EACH (op, index->ops, index->op_count)
         any |= op->graph == editor->graph && cal_edit_may_change(editor, op) && gains(op);
-    editor->reason = "no wide Conv over time leads to an operator that needs floats";
+    editor->reason = "no wide Conv over time leads to a GELU or a normalisation";
     CAL_AUTO const char **turned = cal_alloc(index->value_count, sizeof(char *));
     converter self = {editor, turned};
     CAL_EACH (op, index->ops, any ? index->op_count : 0) {
