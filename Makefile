@@ -35,7 +35,8 @@ ALL_CPPFLAGS = -I. -isystem $(BUILD)/generated -D_GNU_SOURCE $(ORT_CPPFLAGS) \
 	$(PACKAGE_CPPFLAGS) $(CPPFLAGS)
 # Contraction into fused multiply-adds would make results depend on the compiler.
 ALL_CFLAGS = -std=gnu11 -Wall -Wextra -Wshadow $(WERROR) -ffp-contract=off -pthread $(CFLAGS)
-LIBS = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lcsv $(ORT_LIBS) -lm $(LDFLAGS)
+# The C library comes first, or libmagic would get Oniguruma's regcomp() in place of its own.
+LIBS = -Wl,--as-needed -lc $(shell pkg-config --libs $(PACKAGES)) -lcsv $(ORT_LIBS) -lm $(LDFLAGS)
 
 SOURCES := $(sort $(shell find engine storage api server -name '*.c' 2>/dev/null))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/generated/onnx.pb-c.o

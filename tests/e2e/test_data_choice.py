@@ -242,6 +242,7 @@ def test_a_chosen_folder_is_still_looked_at_but_chosen_files_are_not():
     [
         ("images", {"shot.png": PNG}, each("IMG_{}.HEIC", HEIC), "HEIF"),
         ("images", each("{}.jpg", JPEG), {"a/scan": bytes(128) + b"DICM" + bytes(64)}, "DICOM"),
+        ("images", each("{}.jpg", JPEG), {"a.ppm": image(NOISE, "PPM")}, "Netpbm"),
         ("sound", each("{}.wav", WAV), {"memo.m4a": M4A}, "AAC"),
         ("table", {"0.npy": npy(X)}, each("{}.h5", HDF5), "Hierarchical Data Format"),
         (

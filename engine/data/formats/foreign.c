@@ -93,9 +93,9 @@ static cal_foreign ask(magic_t magic, const char *bytes, size_t size_bytes, cal_
     const char *name = magic_buffer(magic, bytes, size_bytes);
     if (!name || cal_is_one_of(name, CAL_NAMES("data", "empty")))
         return (cal_foreign){0};
-    return (cal_foreign){cal_arena_format(arena, "in a format that calibd does not read (%.100s%s)",
-                                          name + strspn(name, ", "), shown),
-                         contents};
+    return (cal_foreign){
+        cal_arena_format(arena, "in a format that calibd does not read (%.100s%s)", name, shown),
+        contents};
 }
 
 cal_foreign cal_foreign_of(cal_extent file, cal_arena *arena)
