@@ -1,6 +1,5 @@
 #include "server/cli/hub.h"
 
-#include "engine/base/json.h"
 #include "engine/base/text.h"
 #include "engine/data/formats/companions.h"
 #include "engine/data/formats/paths.h"
@@ -8,7 +7,6 @@
 #include "server/cli/hub_cache.h"
 #include "server/cli/model_names.h"
 #include "server/cli/model_settings.h"
-#include "server/commands.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -110,21 +108,4 @@ cal_status cal_hub_fetch(const char *argument, const char *file_name, bool whole
                    : cal_is_model_name(*file) && !cal_is_variant(*file, &self.listed))
             CAL_TRY(fetch_model(&self, *file, err));
     return whole_folder ? fetch_others(&self, err) : CAL_OK;
-}
-
-/* `calibd fetch hf:NAME [FILE_NAME]`, for the Python client: prints {folder, model} or {error}. */
-int cal_fetch_command(int argc, char **argv)
-{
-    CAL_AUTO char *folder = NULL;
-    CAL_SCOPED(cal_name_list) names = {0};
-    cal_error err;
-    if (argc < 2 || !cal_is_hub_name(argv[1]))
-        return CAL_EXIT_USAGE;
-    bool fetched = cal_hub_fetch(argv[1], argv[2], false, &folder, &names, &err) == CAL_OK;
-    json_auto_t *answer =
-        fetched && names.count
-            ? json_pack("{so ss}", "folder", cal_json_text(folder), "model", names.items[0])
-            : json_pack("{so}", "error", cal_error_to_json(&err));
-    json_dumpf(answer, stdout, JSON_COMPACT);
-    return fetched ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -155,7 +155,8 @@ def test_python_fetches_one_model_into_the_shared_cache(hub, daemon, monkeypatch
     monkeypatch.setenv("PATH", str(BINARY.parent))
     client = calibd.Client(daemon.url, progress=False)
     assert client.upload_model(f"hf:{NAME}@refs/pr/1").startswith("m")
-    assert hub.downloads() == {"onnx/model.onnx", "onnx/model.onnx_data", "config.json"}
+    settings = {"config.json", "modules.json"}
+    assert hub.downloads() == {"onnx/model.onnx", "onnx/model.onnx_data"} | settings
     assert (CACHE / "refs/refs/pr/1").read_text() == COMMIT
     link = CACHE / "snapshots" / COMMIT / "onnx/model.onnx"
     assert link.readlink() == Path("../../../blobs", blob_of(hub, "onnx/model.onnx").name)
@@ -262,3 +263,15 @@ def test_mistakes_are_named(hub):
     assert f"--model {NAME} --task text-generation-with-past" in fetch()["detail"]
     hub.commit = "../" * 13 + "x"
     assert fetch()["code"] == "unexpected_answer"
+
+
+def test_python_gets_the_programs_help_with_a_local_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(BINARY.parent))
+    (tmp_path / "config.json").write_text('{"architectures": ["BertForMaskedLM"]}')
+    with pytest.raises(ValueError, match="--task fill-mask"):
+        calibd.pack_model(tmp_path)
+    (tmp_path / "config.json").unlink()
+    for name in ("model.onnx", "model_q4.onnx"):
+        (tmp_path / name).write_text(name)
+    with calibd.pack_model(tmp_path) as upload:
+        assert upload.read() == b"model.onnx"

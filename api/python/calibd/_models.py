@@ -10,8 +10,9 @@ import zipfile
 from pathlib import Path
 from typing import IO, Any
 
+from calibd._errors import CalibdError
 from calibd._files import tar_of, visible_files
-from calibd._program import fetch_from_hub
+from calibd._program import fetch_model, find_program
 
 # The encoding of ONNX's {key: "location", value}, up to the value's length. Looking for it spares
 # users the onnx package; a chance match among the weights names no file.
@@ -73,6 +74,12 @@ def _pick(folder: Path, file_name: str | None) -> Path:
     chosen = [path for path in models if not file_name or str(path).endswith(f"/{file_name}")]
     if file_name and folder / file_name in models:
         chosen = [folder / file_name]
+    if len(chosen) != 1 and find_program():
+        try:  # it tells a model from its variants, and knows the command that exports one
+            return folder / fetch_model(str(folder.absolute()), file_name)[1]
+        except CalibdError as error:
+            if not models:
+                raise ValueError(error.detail) from None
     if len(chosen) != 1:
         found = ", ".join(str(path.relative_to(folder)) for path in models) or "none"
         raise ValueError(
@@ -92,7 +99,7 @@ def is_folder(model: object) -> bool:
 def model_files(model: Any, file_name: str | None) -> dict[str, Path]:
     """What is uploaded for a path or for a name on the hub; nothing for any other model."""
     if _is_hub_name(model):
-        folder, name = fetch_from_hub(model, file_name)
+        folder, name = fetch_model(model, file_name)
         return _members(folder / name, folder)
     if not isinstance(model, (str, os.PathLike)):
         return {}

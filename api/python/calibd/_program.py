@@ -36,8 +36,8 @@ def _environment() -> dict[str, str]:
     }
 
 
-def fetch_from_hub(name: str, file_name: str | None) -> tuple[Path, str]:
-    """Has the program fetch a model. Returns its folder in the cache, and its name in that."""
+def fetch_model(name: str, file_name: str | None) -> tuple[Path, str]:
+    """Has the program find a model, on the hub or here. Returns its folder and its name in that."""
     program = find_program()
     if not program:
         detail = f"{name} is fetched by the calibd program; install the wheel, or put it on PATH"
