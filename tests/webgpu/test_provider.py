@@ -50,11 +50,11 @@ def test_replays_on_the_provider_give_as_good_a_model_for_the_cpu(daemon, with_p
 
 
 def test_an_evaluation_runs_on_the_provider(with_provider):
-    data = samples(dense_net(), 8)
+    data, held_out = samples(dense_net()), samples(dense_net(), 8, seed=2)
     result = with_provider.quantize(with_provider.calibrate(dense_net(), data), target="webgpu")
     assert result.report["check"]["provider"] == device.NAME
     scored = with_provider.evaluate(
-        job=result.job["id"], dataset=with_provider.upload_dataset(data)
+        job=result.job["id"], dataset=with_provider.upload_dataset(held_out)
     )
     assert scored["provider"] == device.NAME
     assert scored["sqnr_db"] == pytest.approx(result.report["check"]["sqnr_db"], abs=3)
