@@ -31,6 +31,7 @@ DECODERS = {
 ENCODERS = {
     "bert": SIZES,
     "roberta": SIZES,
+    "distilbert": SIZES | {"hidden_dim": 256},
     "vit": SIZES | {"image_size": 32, "patch_size": 8},
 }
 EXPORTERS = ("script", "dynamo")
