@@ -188,6 +188,19 @@ static cal_range within(cal_range bounds, cal_range range)
                        fmaxf(fminf(range.high, bounds.high), bounds.low)};
 }
 
+/* All the values that a range leaves out come to lie on its end, where they would err in the same
+ * direction. So that end becomes a level, as zero is, if a slightly coarser scale does it. */
+static cal_range put_floor_on_level(const cal_quantizer *quantizer, cal_range range)
+{
+    enum { LEAST_LEVELS = 4 };
+    if (range.low != quantizer->useful.low || quantizer->request.symmetric)
+        return range;
+    float levels = -range.low / cal_request_qparams(&quantizer->request, range).scale;
+    if (levels >= LEAST_LEVELS && range.high > 0)
+        range.high = range.low + (range.high - range.low) * levels / floorf(levels);
+    return range;
+}
+
 static cal_status solve_per_tensor(const cal_scales_request *request, const group *self,
                                    cal_quantizer *quantizer, cal_scales *scales, cal_error *err)
 {
@@ -210,7 +223,7 @@ static cal_status solve_per_tensor(const cal_scales_request *request, const grou
                         : identity ? cal_range_find(stats, &quantizer->request)
                                    : method_range(request, value, stats, &quantizer->request);
         own = mirrored_if(quantizer->request.symmetric && !given && !identity,
-                          within(quantizer->useful, own));
+                          put_floor_on_level(quantizer, within(quantizer->useful, own)));
         scales->ranges[value->id] = cal_arena_copy(scales->arena, &own, 1, sizeof own);
         if (request->placement->values[value->id].deciding || (given && !self->given_deciding))
             *shared = cal_range_union(*shared, own);

@@ -81,7 +81,7 @@ def test_a_range_leaves_out_what_the_next_operators_discard(daemon, between, low
     recipe = {"form": "static", "elementwise": "gated", "simplify": True, "equalize": False}
     narrow, whole = case.quantize(**recipe), case.quantize(**recipe, method="minmax")
     grid = narrow.output("first")
-    assert -grid.zero_point * grid.scale == pytest.approx(low, abs=float(grid.scale))
+    assert -grid.zero_point * grid.scale == pytest.approx(low, abs=1e-4)
     assert whole.output("first").scale > 1.3 * grid.scale
     unseen = samples(model, seed=2)
     assert narrow.sqnr_db(model, unseen, fused=True) > whole.sqnr_db(model, unseen, fused=True)
