@@ -265,7 +265,8 @@ def test_memory_does_not_grow_with_the_lines(inputs, line):
         data = "".join(line.format(" on" * (i % 3)) for i in range(count))
         return feed(data, *inputs, model=BERT, quiet=True, num_samples=50).peak_bytes
 
-    assert peak(400_000) - peak(100_000) < 2 << 20
+    # Running text is tokenized in blocks, and memory settles only after the first few.
+    assert peak(600_000) - peak(300_000) < 2 << 20
 
 
 def test_text_gives_the_ranges_of_its_ids(daemon):
