@@ -216,7 +216,8 @@ cal_status cal_http_download(cal_http *http, const char *path, const char *file,
 cal_status cal_http_post_json(cal_http *http, const char *path, const json_t *body, json_t **out,
                               cal_error *err)
 {
-    CAL_SCOPED(exchange) call = {.http = http};
+    CAL_TRY(cal_interrupt_check(err));
+    CAL_SCOPED(exchange) call = {.http = http, .despite_interrupt = true};
     CAL_AUTO char *text = json_dumps(body, JSON_COMPACT);
     curl_easy_setopt(begin(&call, path), CURLOPT_POSTFIELDS, text ? text : "");
     return finish(&call, out, err);

@@ -24,6 +24,8 @@ char *cal_http_path(const char *route, const char *parameter, const char *value)
 cal_status cal_http_get(cal_http *http, const char *path, json_t **out, cal_error *err);
 cal_status cal_http_download(cal_http *http, const char *path, const char *file, cal_error *err);
 
+/* Once begun, it outlasts an interrupt, so that the caller learns of any job that it must cancel.
+ */
 cal_status cal_http_post_json(cal_http *http, const char *path, const json_t *body, json_t **out,
                               cal_error *err);
 

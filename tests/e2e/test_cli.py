@@ -329,11 +329,13 @@ def test_an_interrupt_cancels_the_job(start_daemon):
     daemon = start_daemon()
     process = start_long_run("quantize", "--url", daemon.url)
     try:
-        wait_until(lambda: daemon.get("/v1/calibrations").json["items"], "the job")
+        wait_until(lambda: daemon.get("/v1/jobs").json["items"], "the job")
     finally:
         process.send_signal(signal.SIGINT)
     process.wait(PATIENCE_SECONDS)
-    assert [job["state"] for job in daemon.get("/v1/jobs").json["items"]] == ["cancelled"]
+    (job,) = daemon.get("/v1/jobs").json["items"]
+    ended = daemon.get(f"/v1/jobs/{job['id']}?wait={PATIENCE_SECONDS // 2}").json
+    assert ended["state"] == "cancelled"
 
 
 def test_shards_fitted_alone_merge_into_the_ranges_of_one_fit(daemon):
