@@ -21,3 +21,10 @@ $(DEPS)/llama.cpp/bin:
 .PHONY: bench-language-memory
 bench-language-memory: all $(ORACLES_READY)
 	@CALIBD_BINARY=$(abspath $(BUILD)/calibd) $(ORACLES) tests/bench/language_memory.py $(BENCH_ARGS)
+
+# Tiny random models from both of PyTorch's exporters. They are exported once, into the zoo.
+.PHONY: test-families
+test-families: all $(ORACLES_READY) $(EXPORTER_READY) $(LANGUAGE_READY)
+	CALIBD_BINARY=$(abspath $(BUILD)/calibd) FAMILIES=$(ZOO)/families \
+		PYTHONPATH=$(DEPS)/exporter:$(DEPS)/language:tests/e2e \
+		$(ORACLES) -m pytest -q -p conftest -p no:cacheprovider tests/families

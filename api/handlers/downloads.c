@@ -44,7 +44,7 @@ cal_status cal_handle_model_download(cal_api *api, cal_call *call, cal_error *er
     CAL_TRY(require_output(api, call, "model", err));
     if (cal_file_find(api->store, call->id, "data").path)
         return cal_fail(err, CAL_CONFLICT, "external_data",
-                        "this model is too large for one ONNX file; GET /v1/jobs/%s/bundle has it "
+                        "this model is not one ONNX file; GET /v1/jobs/%s/bundle has it "
                         "with its external data",
                         call->id);
     if (cal_call_verifies_first(api, call, call->id, CAL_NAMES("model")))

@@ -39,6 +39,10 @@ CAL_OWNED_TYPE(cal_model)
 cal_status cal_model_save(const cal_model *model, const char *path, const char *data_path,
                           bool *used_data_path, cal_error *err);
 
+/* The same with the weights in `data_path`, whatever their size. */
+cal_status cal_model_save_apart(const cal_model *model, const char *path, const char *data_path,
+                                cal_error *err);
+
 /* The size of what cal_model_save() writes. */
 size_t cal_model_size_bytes(const cal_model *model);
 

@@ -91,6 +91,12 @@ cal_status cal_model_save(const cal_model *model, const char *path, const char *
     if (!data_path)
         return cal_fail(err, CAL_TOO_LARGE, "model_too_large",
                         "the model is over 2 GiB and needs a file for external data");
+    return cal_model_save_apart(model, path, data_path, err);
+}
+
+cal_status cal_model_save_apart(const cal_model *model, const char *path, const char *data_path,
+                                cal_error *err)
+{
     CAL_OWNED(cal_model) skeleton = cal_model_clone(model);
     FILE *stream = NULL;
     CAL_TRY(cal_stream_create(data_path, &stream, err));

@@ -18,5 +18,5 @@ cal_status cal_task_quantize(cal_task *task, cal_error *err);
 cal_status cal_task_evaluate(cal_task *task, cal_error *err);
 cal_status cal_task_generate(cal_task *task, cal_error *err);
 
-/* Writes the file `model`, and `data` too if the model is over 2 GiB. */
-cal_status cal_task_write_model(cal_task *task, const cal_model *model, cal_error *err);
+/* Writes the file `model`, and `data` too with `apart` or if the model is over 2 GiB. */
+cal_status cal_task_write_model(cal_task *task, const cal_model *model, bool apart, cal_error *err);

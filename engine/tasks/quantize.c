@@ -152,5 +152,10 @@ cal_status cal_task_quantize(cal_task *task, cal_error *err)
     json_object_set_new(task->result, "summary", summary);
     CAL_TRY(write_report(task, inputs, solution, summary, err));
     CAL_TRY(cal_requirements_check(&inputs->asked.require, summary, err));
-    return cal_task_write_model(task, solution->model, err);
+    /* The runtime maps external data, where it would copy weights out of the graph's file and keep
+     * much of that memory. onnxruntime-genai loads a folder, so a second file is no burden there.
+     */
+    enum { LEAST_APART_BYTES = 4 << 20 };
+    bool apart = inputs->asked.target->genai && outcome.size_bytes > LEAST_APART_BYTES;
+    return cal_task_write_model(task, solution->model, apart, err);
 }

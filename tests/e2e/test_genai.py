@@ -57,7 +57,7 @@ def test_four_bits_are_symmetric_and_the_table_is_the_heads(daemon):
 def test_the_command_writes_a_folder_with_its_configuration(tmp_path):
     source = tmp_path / "export"
     source.mkdir()
-    onnx.save(ChatModel().build(), source / "decoder.onnx")
+    onnx.save(ChatModel(width=512).build(), source / "decoder.onnx")
     (source / "config.json").write_text(json.dumps(chat_model.CONFIG))
     (source / "generation_config.json").write_text('{"eos_token_id": [9, 2], "top_k": 5}')
     np.savez(tmp_path / "prompts.npz", **PROMPTS)
@@ -73,7 +73,9 @@ def test_the_command_writes_a_folder_with_its_configuration(tmp_path):
     )
     assert (model["context_length"], model["vocab_size"]) == (64, 256)
     assert (decoder["num_hidden_layers"], decoder["num_key_value_heads"]) == (2, 2)
-    assert (tmp_path / "result" / decoder["filename"]).is_file()
+    written = tmp_path / "result" / decoder["filename"]
+    assert written.stat().st_size < 1e6 < written.with_suffix(".onnx_data").stat().st_size
+    assert onnx.load(written).graph.output[0].type.tensor_type.shape.dim[1].dim_value == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The passes fire on each family from each exporter, and keep the float model's results."""
 
+import json
 import os
 from pathlib import Path
 
@@ -7,7 +8,10 @@ import chats
 import families
 import numpy as np
 import onnx
+import onnxruntime_genai
 import pytest
+from builders import run, sqnr_db
+from harness import run_calibd
 from qdq import Case
 
 EXACT = {"form": "stored", "weights": "int16", "simplify": True, "rotate": False}
@@ -77,3 +81,20 @@ def test_encoder(daemon, name):
     dynamic = case.quantize(form="dynamic", simplify=True)
     assert chats.fired(dynamic.report)["merged_products"] == 2
     assert chats.worst_db(model, dynamic.bytes, others) > 15
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_genai_decodes_what_the_float_model_does(name, tmp_path):
+    """It reads two messages and then single tokens, beyond Gemma 2's window."""
+    model, source = load(name), families.export(Path(os.environ["FAMILIES"]), name)
+    np.savez(tmp_path / "prompts.npz", input_ids=tokens(16, 12))
+    recipe = json.dumps(EXACT | {"target": "genai"})
+    done = run_calibd(
+        "quantize", source, tmp_path / "prompts.npz", "--recipe", recipe, "-o", tmp_path / "result"
+    )
+    assert done.returncode == 0, done.stderr
+    loaded = onnxruntime_genai.Model(str(tmp_path / "result"))
+    generator = onnxruntime_genai.Generator(loaded, onnxruntime_genai.GeneratorParams(loaded))
+    for feed in chats.feeds(model, [30]):
+        generator.append_tokens(feed["input_ids"].astype(np.int32))
+        assert sqnr_db(run(model, feed)["logits"][0, -1], generator.get_logits().ravel()) > 60
