@@ -17,11 +17,12 @@ enum {
     LEAST_WEIGHTS = 256, /* fewer do not repay a cast */
     MOST_EXPONENT = 14,  /* both 2^14 and 2^-14 are normal */
     SPARE_BITS = 4,      /* that a product which is scaled up leaves unused */
-    MOST_AVERAGED = 256, /* a longer sum of values of one sign loses too much */
+    MOST_TERMS = 256,    /* a longer mean, weighted or not, loses too much */
 };
 
 static const char overflows[] = "it could overflow", vanishes[] = "it could vanish",
                   sum_overflows[] = "the sum inside the operator could overflow",
+                  sum_is_long[] = "the sum inside the operator is too long to stay exact",
                   unseen[] = "no sample reached it";
 
 static const cal_magnitude *magnitude_of(const cal_half_choices *self, const cal_value *value)
@@ -114,6 +115,21 @@ static double sum_reach(const cal_half_choices *self, const cal_op *op)
     return term_count(self, op) * input->loudest * size / most_half;
 }
 
+static bool has_weight(const cal_half_choices *self, const cal_op *op)
+{
+    return self->ops[op->id].row->role == CAL_HALF_PRODUCT &&
+           magnitude_of(self, op->inputs[1])->fixed;
+}
+
+/* A layer's sum may be longer too, but its weight would take twice the memory in float32. */
+static bool sums_too_many(const cal_half_choices *self, const cal_op *op)
+{
+    cal_half_role role = self->ops[op->id].row->role;
+    if (role == CAL_HALF_AVERAGES)
+        return pooled_count(op) > MOST_TERMS;
+    return role == CAL_HALF_PRODUCT && !has_weight(self, op) && term_count(self, op) > MOST_TERMS;
+}
+
 static void blame(cal_half_choice *choice, const cal_value *value, const char *reason)
 {
     if (reason && !choice->reason) {
@@ -132,6 +148,7 @@ static void find_culprit(cal_half_choices *self, const cal_op *op)
         if (*output && (*output)->dtype == CAL_F32)
             blame(choice, *output, trouble(magnitude_of(self, *output)));
     blame(choice, op->outputs[0], sum_reach(self, op) > 1 ? sum_overflows : NULL);
+    blame(choice, op->outputs[0], sums_too_many(self, op) ? sum_is_long : NULL);
 }
 
 /* The exponent that brings a product's values into range, or 0 if there is none. */
@@ -187,12 +204,6 @@ static bool moves_weight(const cal_half_choices *self, const cal_op *op)
            self->stored[op->inputs[0]->id];
 }
 
-static bool has_weight(const cal_half_choices *self, const cal_op *op)
-{
-    return self->ops[op->id].row->role == CAL_HALF_PRODUCT &&
-           magnitude_of(self, op->inputs[1])->fixed;
-}
-
 static cal_width own_width(cal_half_choices *self, const cal_op *op)
 {
     cal_half_choice *choice = &self->ops[op->id];
@@ -200,8 +211,7 @@ static cal_width own_width(cal_half_choices *self, const cal_op *op)
         return CAL_WIDTH_32;
     if (moves_weight(self, op))
         return CAL_WIDTH_16;
-    if (!cal_half_computes(self->plan) || magnitude_of(self, op->outputs[0])->fixed ||
-        (choice->row->role == CAL_HALF_AVERAGES && pooled_count(op) > MOST_AVERAGED))
+    if (!cal_half_computes(self->plan) || magnitude_of(self, op->outputs[0])->fixed)
         return CAL_WIDTH_32;
     find_culprit(self, op);
     if (!has_weight(self, op))

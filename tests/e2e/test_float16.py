@@ -47,6 +47,15 @@ def test_the_report_names_what_was_rescaled_and_what_stays_float32(daemon):
     assert daemon.quantize(calibration, **result.report["recipe"]).model == result.model
 
 
+def test_a_long_weighted_mean_stays_float32(daemon):
+    g = Graph()
+    x = product(g, g.input("x", ["N", 300, 64]))
+    weights = g.op("Softmax", g.op("MatMul", x, g.op("Transpose", x, perm=[0, 2, 1])))
+    model = g.model({product(g, g.op("MatMul", weights, x, name="mean")): ["N", 300, 64]})
+    result = daemon.quantize(daemon.calibrate(model, samples(model, 4)), **FP16)
+    assert "too long" in places(result, "float32")["mean"]["reason"]
+
+
 def test_a_branch_that_no_sample_took_stays_float32(daemon):
     model, fitted, _ = branches()
     result = daemon.quantize(daemon.calibrate(model, fitted), **FP16)
