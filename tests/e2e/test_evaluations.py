@@ -228,11 +228,12 @@ def test_models_with_other_inputs_are_refused(daemon):
 
 
 def assert_layers_add_up(daemon, job, data):
-    """Independent errors add in power."""
-    result = daemon.evaluate(job=job["id"], dataset=daemon.upload_dataset(data), sensitivity=True)
-    noises = [10 ** (-layer["sqnr_db"] / 10) for layer in result["sensitivity"]]
+    """Independent errors add in power, within one output."""
+    dataset = daemon.upload_dataset(data)
+    result = daemon.evaluate(job=job["id"], dataset=dataset, sensitivity=True, metric="sqnr")
+    noises = [layer["drop"] for layer in result["sensitivity"]]
     assert len(noises) >= job["result"]["layers"]["quantized"]
-    assert -10 * np.log10(sum(noises)) == pytest.approx(result["sqnr_db"], abs=2)
+    assert -10 * np.log10(sum(noises)) == pytest.approx(-10 * np.log10(result["drop"]), abs=2)
 
 
 @pytest.mark.parametrize(
