@@ -284,7 +284,7 @@ static cal_status add_items(trial *work, int threads, size_t count, cal_score *s
                               work, err));
         for (size_t i = race ? race->own->count : 0; race && i < sums->items; i++)
             CAL_PUSH(race->own->items, race->own->count,
-                     work->judge->by_odds ? work->odds[i].error / fmax(work->odds[i].count, 1)
+                     work->judge->by_odds ? work->odds[i].error / fmax(work->odds[i].count, 1e-9)
                                           : sums->noises[i]);
         if (may_lose && sums->items < count)
             race->lost_by = lost_by(race, sums->items);

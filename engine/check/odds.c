@@ -73,9 +73,10 @@ void cal_odds_add(cal_odds_sums *sums, const cal_metric_spec *spec, const cal_te
             sums->signal += p * p;
             if (p == q && (p == least_probability || p == 1 - least_probability))
                 continue;
-            sums->error += pow(log(q * (1 - p) / (p * (1 - q))), 2);
+            double weight = sqrt(fmax(p * (1 - p), q * (1 - q)));
+            sums->error += weight * pow(log(q * (1 - p) / (p * (1 - q))), 2);
             sums->slope += pow(p * (1 - p), 2);
-            sums->count++;
+            sums->count += weight;
         }
     }
 }

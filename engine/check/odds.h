@@ -1,14 +1,14 @@
 /* The error of probabilities before the Softmax or Sigmoid that made them.
  *
  * After it, a few unsure samples hold nearly all the noise, and which model wins is chance. In the
- * logarithms of the odds every sample counts alike. That error, times the slope that the float
+ * logarithms of the odds every sample counts, the unsure ones somewhat more. That error, times the slope that the float
  * model's probabilities have, is the noise to be expected of them. */
 #pragma once
 
 #include "engine/check/metric_spec.h"
 
 typedef struct {
-    double error, count;  /* the squares of the errors in the log odds, and their number */
+    double error, count;  /* the squares of the errors in the log odds, and their weights */
     double slope, signal; /* the squares of p (1 - p), and of p */
 } cal_odds_sums;
 

@@ -1,5 +1,6 @@
 #include "engine/search/noise.h"
 
+#include <cblas.h>
 #include <math.h>
 
 enum { SAMPLED_ROWS = 24 };
@@ -117,18 +118,18 @@ static rows sample_rows(const cal_unit *unit, size_t side)
 
 static float peak_of(const float *values, size_t count)
 {
-    float peak = 0;
-    for (size_t i = 0; i < count; i++)
-        peak = CAL_MAX(peak, fabsf(values[i]));
-    return peak;
+    return fabsf(values[cblas_isamax((int)count, values, 1)]);
+}
+
+static double levels_of(const cal_grid *grid)
+{
+    return grid->type->is_float ? float_levels : (cal_grid_most(grid) - cal_grid_least(grid)) / 2;
 }
 
 /* Of rounding to the nearest level. `by_row` may be NULL. */
 static double weight_error(const rows *self, const cal_weight_spec *spec, double *by_row)
 {
-    const cal_grid *grid = &spec->grid;
-    double levels =
-        grid->type->is_float ? float_levels : (cal_grid_most(grid) - cal_grid_least(grid)) / 2;
+    double levels = levels_of(&spec->grid);
     size_t columns = self->layer->columns, run = spec->group_size ? spec->group_size : columns;
     float shared = spec->per_channel ? 0 : peak_of(self->values, self->count * columns);
     double sum = 1e-60;
@@ -137,9 +138,7 @@ static double weight_error(const rows *self, const cal_weight_spec *spec, double
         for (size_t first = 0; first < columns; first += run) {
             size_t count = CAL_MIN(run, columns - first);
             double peak = fmaxf(shared, peak_of(self->values + nth * columns + first, count));
-            double power = 0;
-            CAL_EACH (one, powers_of(self, nth) + first, count)
-                power += *one;
+            double power = cblas_dasum((int)count, powers_of(self, nth) + first, 1);
             own += peak * peak * power / (12 * levels * levels);
         }
         sum += own;
@@ -175,7 +174,14 @@ static void estimate_unit(const cal_menu *menu, cal_unit *unit, double reach)
         unit->layer->plain && unit->study && recipe->rounding != CAL_ROUNDING_NEAREST;
     CAL_EACH (side, cal_rotation_sides,
               unit->study && unit->study->bases ? CAL_ROTATION_SIDES : 1) {
+        bool offered = false;
+        CAL_EACH (option, unit->options, unit->option_count)
+            offered |= option->rotation == *side;
+        if (!offered)
+            continue;
         CAL_SCOPED(rows) sample = sample_rows(unit, *side);
+        cal_weight_spec last = {0};
+        double for_one_level = 0; /* most options differ from the one before in their levels alone */
         CAL_EACH (option, unit->options, unit->option_count) {
             cal_weight_spec spec;
             if (option->rotation != *side || option->form == CAL_FORM_FLOAT ||
@@ -183,8 +189,11 @@ static void estimate_unit(const cal_menu *menu, cal_unit *unit, double reach)
                 continue;
             bool keeps_floats = option->wide || recipe->target->provider ||
                                 (option->form == CAL_FORM_STATIC && !recipe->calibrated);
-            option->weight_error =
-                weight_error(&sample, &spec, NULL) * (compensated ? left_by_compensation : 1);
+            double steps = pow(levels_of(&spec.grid), 2);
+            if (!last.grid.type || last.group_size != spec.group_size || last.per_channel != spec.per_channel)
+                for_one_level = weight_error(&sample, &spec, NULL) * steps;
+            last = spec;
+            option->weight_error = for_one_level / steps * (compensated ? left_by_compensation : 1);
             option->input_error = keeps_floats ? 0 : input_error(unit, &sample, option);
             double noise = reach * (option->weight_error + option->input_error) / sample.signal;
             option->price.noise = isfinite(noise) ? fmin(noise, 1e6) : 0;
