@@ -50,6 +50,12 @@ int cal_qtype_stored_bits(const cal_qtype *type)
     return type->is_float ? type->bits : ilogb(type->most - type->least + 1);
 }
 
+const cal_qtype *cal_qtype_for_kernel(const cal_qtype *type)
+{
+    static const cal_qtype widened = {"int4", CAL_I8, 8, -8, 7, false, 10, 0, 0};
+    return type->dtype == CAL_I4 ? &widened : type;
+}
+
 double cal_grid_most(const cal_grid *grid)
 {
     bool halved = grid->reduce_range && !grid->type->is_float;

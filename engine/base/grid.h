@@ -22,6 +22,10 @@ const char *const *cal_qtype_names(void);           /* ends with NULL */
  * weights, and are int8 once they are loaded. */
 int cal_qtype_stored_bits(const cal_qtype *type);
 
+/* The type that an integer kernel takes for weights of this one. For int4 that is a type of the
+ * same name and levels which, like int5 and int6, is int8 once it is loaded. */
+const cal_qtype *cal_qtype_for_kernel(const cal_qtype *type);
+
 typedef struct {
     float low, high;
 } cal_range;

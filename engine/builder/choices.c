@@ -47,6 +47,10 @@ cal_settings cal_choices_weights(cal_form form, const cal_form_offer *given)
         weights.type = cal_qtype_of(default_type(recipe, form));
     weights.precision = CAL_PRECISION_STATIC;
     bool has_input_scale = spec->scales_input && (form != CAL_FORM_STATIC || recipe->calibrated);
+    bool rounds_input = spec->scales_input && (form != CAL_FORM_STATIC || given->rotation);
+    if (rounds_input && !weights.group_size && recipe->target->onnxruntime_cpu &&
+        weights.reduce_range != CAL_YES)
+        weights.type = cal_qtype_for_kernel(weights.type);
     bool shaped = weights.group_size || weights.per_channel != CAL_OPEN || !layer->weight ||
                   json_object_get(recipe->ranges, layer->weight->name);
     bool needs_groups = spec->needs_groups || (form == CAL_FORM_TABLE && recipe->target->provider);

@@ -1,8 +1,11 @@
 #include "engine/builder/observe.h"
 
+#include "engine/base/json.h"
+#include "engine/base/kept.h"
 #include "engine/base/text.h"
 #include "engine/builder/choices.h"
 #include "engine/observe/replay.h"
+#include "engine/stats/record.h"
 
 #include <stdlib.h>
 
@@ -24,8 +27,9 @@ static bool can_do_without(const cal_inputs *inputs, const cal_plan *plan)
            (inputs->simplified || plan->recipe.elementwise == CAL_ELEMENTWISE_GATED);
 }
 
-static cal_status observe(cal_builder *builder, const cal_model *model, const cal_watchlist *list,
-                          cal_stats_list *into, cal_error *err)
+/* `rescaled` is the record of what made `model` of the task's own, or NULL. */
+static cal_status observe(cal_builder *builder, const cal_model *model, const json_t *rescaled,
+                          const cal_watchlist *list, cal_stats_list *into, cal_error *err)
 {
     if (!list->count)
         return CAL_OK;
@@ -35,7 +39,20 @@ static cal_status observe(cal_builder *builder, const cal_model *model, const ca
     CAL_TRY(cal_replay_load(&builder->replay, purpose, err));
     cal_progress(context, "observing new tensors", 0, 1);
     cal_stats *stats = NULL;
-    CAL_TRY(cal_observe_samples(context, model, list, &builder->replay.samples, &stats, err));
+    json_auto_t *key = json_pack("[O, O?]", builder->inputs->passes, rescaled);
+    CAL_EACH (watch, list->items, list->count)
+        json_array_append_new(key,
+                              json_pack("[o, i]", cal_json_text(watch->name), watch->channel_axis));
+    CAL_SCOPED(cal_product) kept = {0};
+    if (cal_kept_get(context, "observed", key, &kept)) {
+        CAL_TRY(cal_stats_decode(kept.bytes, kept.size_bytes, &stats, err));
+    } else {
+        CAL_TRY(cal_observe_samples(context, model, list, &builder->replay.samples, &stats, err));
+        struct iovec piece = {0};
+        CAL_AUTO void *bytes = piece.iov_base =
+            context->kept ? cal_stats_encode(stats, &piece.iov_len) : NULL;
+        cal_kept_put(context, "observed", key, &piece, 1);
+    }
     CAL_PUSH(into->items, into->count, stats);
     return CAL_OK;
 }
@@ -55,8 +72,9 @@ cal_status cal_observe_missing(cal_builder *builder, const cal_float_model *mode
         cal_watchlist *list = cal_map_has(&model->lookup.rescaled, watch->name) ? &divided : &plain;
         CAL_PUSH(list->items, list->count, *watch);
     }
-    CAL_TRY(observe(builder, inputs->network->model, &plain, &builder->replays, err));
-    return rescaling ? observe(builder, model->network->model, &divided, &rescaling->replays, err)
+    CAL_TRY(observe(builder, inputs->network->model, NULL, &plain, &builder->replays, err));
+    return rescaling ? observe(builder, model->network->model, model->record, &divided,
+                               &rescaling->replays, err)
                      : CAL_OK;
 }
 

@@ -11,7 +11,13 @@
 /* Samples are counted out by the model's multiply-adds, or as a share of those that were fitted,
  * never by the clock, so that the same task gives the same bytes. */
 static const double replayed_macs = 80e9, replayed_share = 0.36;
-enum { LEAST_SAMPLES = 32, MOST_BY_SHARE = 128, MOST_SAMPLES = 512, UNSEEN_BATCHES = 4 };
+enum {
+    LEAST_SAMPLES = 32,
+    MOST_BY_SHARE = 128,
+    MOST_SAMPLES = 512,
+    UNSEEN_BATCHES = 2,
+    MANY_TOKENS = 192
+};
 static const size_t most_bytes = 512U << 20, most_accuracy_bytes = 3ULL << 30;
 
 static const json_t *settled_columns(const cal_inputs *inputs)
@@ -96,9 +102,10 @@ static void put_most_at(cal_samples *samples, double (*amount_of)(const cal_batc
 static void split(cal_replay *replay)
 {
     cal_samples *samples = &replay->samples;
-    size_t batches = samples->count, eighths = cal_survey_is_large(replay->inputs) ? 1 : 2;
+    size_t batches = samples->count,
+           eighths = cal_survey_is_large(replay->inputs) && batches > LEAST_SAMPLES / 2 ? 1 : 2;
     size_t judged = batches < 4 ? batches : (batches + 7) / 8 * eighths;
-    if (judged >= UNSEEN_BATCHES && !samples->batches->sequence &&
+    if (judged >= 2 * UNSEEN_BATCHES && !samples->batches->sequence &&
         !replay->inputs->context->large_samples) {
         put_most_at(samples, length_of, judged - 1, SIZE_MAX);
         put_most_at(samples, loudness_of, judged - 2, judged - 1);
@@ -134,13 +141,18 @@ cal_status cal_replay_load(cal_replay *replay, const char *purpose, cal_error *e
                 .max_batches = (size_t)json_integer_value(json_object_get(fit, "batches"))};
     }
     double fitted = inputs->stats ? (double)cal_stats_samples(inputs->stats) : 0;
-    double wanted = fmax(replayed_macs / fmax(cal_survey_multiply_adds(inputs), 1),
-                         fmin(replayed_share * fitted, MOST_BY_SHARE));
+    double multiply_adds = fmax(cal_survey_multiply_adds(inputs), 1);
+    /* Each token is a patch of its own, so half as many samples do if each has hundreds. */
+    double dense_weights = cal_survey_dense_weights(inputs);
+    double least = dense_weights > 0 && multiply_adds > MANY_TOKENS * dense_weights
+                       ? LEAST_SAMPLES / 2.0
+                       : LEAST_SAMPLES;
+    double wanted =
+        fmax(replayed_macs / multiply_adds, fmin(replayed_share * fitted, MOST_BY_SHARE));
     cal_samples_request request = {.sources = sources,
                                    .source_count = count,
                                    .max_bytes = most_bytes,
-                                   .max_samples =
-                                       (size_t)fmin(fmax(wanted, LEAST_SAMPLES), MOST_SAMPLES)};
+                                   .max_samples = (size_t)fmin(fmax(wanted, least), MOST_SAMPLES)};
     CAL_TRY(load(inputs, request, &replay->samples, err));
     split(replay);
     return CAL_OK;
@@ -164,7 +176,7 @@ cal_status cal_replay_study(cal_replay *replay, const char *purpose, cal_error *
         .training = &replay->training,
         .unseen = &unseen,
         .products = rounding == CAL_ROUNDING_COMPENSATED || rounding == CAL_ROUNDING_LEARNED ||
-                    (rounding == CAL_ROUNDING_AUTO && !cal_survey_is_large(inputs)),
+                    (rounding == CAL_ROUNDING_AUTO && cal_survey_holds_products(inputs)),
         .key = inputs->passes};
     return cal_study_create(&request, &replay->study, err);
 }

@@ -8,7 +8,7 @@
 
 /* A small model is run a few times, to see more of its branches. */
 static const double surveyed_multiply_adds = 1e9;
-enum { MOST_BATCHES = 4, LARGE_WEIGHTS = 64 << 20 };
+enum { MOST_BATCHES = 4, LARGE_WEIGHTS = 64 << 20, MOST_WEIGHTS_WITH_PRODUCTS = 112 << 20 };
 
 static void add_stored_sizes(const cal_inputs *inputs, cal_workload *workload)
 {
@@ -35,7 +35,7 @@ double cal_survey_multiply_adds(const cal_inputs *inputs)
     return total;
 }
 
-bool cal_survey_is_large(const cal_inputs *inputs)
+double cal_survey_dense_weights(const cal_inputs *inputs)
 {
     CAL_SCOPED(cal_workload) workload = {.samples = 1};
     add_stored_sizes(inputs, &workload);
@@ -44,7 +44,17 @@ bool cal_survey_is_large(const cal_inputs *inputs)
         weights += layer->plain && !layer->is_conv ? (double)(layer->rows * layer->columns) : 0;
         lead += (layer->is_conv ? -1 : 1) * layer->kind->multiply_adds(layer, &workload);
     }
-    return weights > LARGE_WEIGHTS && lead > 0;
+    return lead > 0 ? weights : 0;
+}
+
+bool cal_survey_is_large(const cal_inputs *inputs)
+{
+    return cal_survey_dense_weights(inputs) > LARGE_WEIGHTS;
+}
+
+bool cal_survey_holds_products(const cal_inputs *inputs)
+{
+    return cal_survey_dense_weights(inputs) <= MOST_WEIGHTS_WITH_PRODUCTS;
 }
 
 typedef struct {

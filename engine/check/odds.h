@@ -1,8 +1,8 @@
 /* The error of probabilities before the Softmax or Sigmoid that made them.
  *
  * After it, a few unsure samples hold nearly all the noise, and which model wins is chance. In the
- * logarithms of the odds every sample counts, the unsure ones somewhat more. That error, times the slope that the float
- * model's probabilities have, is the noise to be expected of them. */
+ * logarithms of the odds every sample counts, the unsure ones somewhat more. That error, times the
+ * slope that the float model's probabilities have, is the noise to be expected of them. */
 #pragma once
 
 #include "engine/check/metric_spec.h"

@@ -77,7 +77,8 @@ cal_status cal_weight_spec_resolve(const cal_recipe *recipe, const cal_layer *la
         layer->shape.dims[layer->input_channel_axis] > settings.group_size)
         spec.group_size = (size_t)settings.group_size;
     spec.half_scales = spec.group_size && choice->form != CAL_FORM_STATIC && !choice->rounds_input;
-    spec.clip = type->bits < 8 && !given && recipe->rounding > CAL_ROUNDING_NEAREST;
+    spec.clip =
+        cal_qtype_stored_bits(type) < 8 && !given && recipe->rounding > CAL_ROUNDING_NEAREST;
     /* Rounded down to a power of 16, so that small changes of range leave the weights alone. */
     if (layer->bias && (type->bits <= 8 || target->npu) &&
         cal_bias_is_integer(recipe, layer, input, &spec))
@@ -145,12 +146,17 @@ static bool widen_to(cal_range *range, const float *values, size_t count)
     return finite;
 }
 
+/* How many neighbours in a row share a scale. */
+static size_t run_of(const cal_layer *layer, const cal_weights *weights)
+{
+    size_t group_size = weights->spec.group_size;
+    return !group_size ? layer->columns : layer->kernel == 1 ? group_size : 1;
+}
+
 static bool find_extremes(const cal_layer *layer, const cal_weights *weights, const float *matrix,
                           cal_range *ranges)
 {
-    size_t run = !weights->spec.group_size ? layer->columns
-                 : layer->kernel == 1      ? weights->spec.group_size
-                                           : 1;
+    size_t run = run_of(layer, weights);
     bool finite = true;
     for (size_t row = 0; row < layer->rows; row++)
         for (size_t column = 0; column < layer->columns; column += run)
@@ -160,11 +166,32 @@ static bool find_extremes(const cal_layer *layer, const cal_weights *weights, co
     return finite;
 }
 
+/* The sum of the squared errors of values that share a scale, on an integer grid. */
+static float rounding_error(const cal_grid *grid, cal_qparams params, const float *values,
+                            size_t count)
+{
+    enum { LANES = 8 };
+    /* Adding this pushes the fraction out of a float. */
+    const float rounder = 0x1.8p23F;
+    float least = (float)(cal_grid_least(grid) - params.zero_point), inverse = 1 / params.scale;
+    float most = (float)(cal_grid_most(grid) - params.zero_point), sums[LANES] = {0}, sum = 0;
+    for (size_t at = 0; at < count; at += LANES)
+        for (size_t i = 0, lanes = CAL_MIN(LANES, count - at); i < lanes; i++) {
+            float value = values[at + i] * inverse, level = CAL_MAX(value, least);
+            float error = value - ((CAL_MIN(level, most) + rounder) - rounder);
+            sums[i] += error * error;
+        }
+    CAL_EACH (own, sums, LANES)
+        sum += *own;
+    return sum * params.scale * params.scale;
+}
+
 /* With few levels, giving up the largest weights serves the many small ones. */
 static void search_clipping(const cal_layer *layer, cal_weights *weights, const float *matrix,
                             const cal_range *ranges, size_t count)
 {
     const cal_grid *grid = &weights->spec.grid;
+    size_t run = run_of(layer, weights);
     CAL_AUTO cal_qparams *trial = cal_alloc(count, sizeof *trial);
     CAL_AUTO float *errors = cal_alloc(count, sizeof *errors);
     CAL_AUTO float *least = cal_alloc(count, sizeof *least);
@@ -175,13 +202,12 @@ static void search_clipping(const cal_layer *layer, cal_weights *weights, const 
                 cal_grid_fit(grid, (cal_range){ranges[i].low * share, ranges[i].high * share});
             errors[i] = 0;
         }
-        for (size_t at = 0; at < layer->rows * layer->columns; at++) {
-            size_t i =
-                at / layer->columns * weights->row_params + weights->slots[at % layer->columns];
-            float level = cal_grid_level(grid, trial[i], matrix[at]) - (float)trial[i].zero_point;
-            float error = matrix[at] - level * trial[i].scale;
-            errors[i] += error * error;
-        }
+        for (size_t row = 0; row < layer->rows; row++)
+            for (size_t column = 0; column < layer->columns; column += run) {
+                size_t i = row * weights->row_params + weights->slots[column];
+                errors[i] += rounding_error(grid, trial[i], matrix + row * layer->columns + column,
+                                            CAL_MIN(run, layer->columns - column));
+            }
         for (size_t i = 0; i < count; i++) {
             if (step > 0 && errors[i] >= least[i])
                 continue;

@@ -72,6 +72,10 @@ static cal_status describe_weight(const cal_factors_request *request, const cal_
     CAL_TRY(cal_weight_spec_resolve(&request->plan->recipe, layer,
                                     cal_plan_choice(request->plan, layer),
                                     request->plan->recipe.calibrated ? &input : NULL, &spec, err));
+    /* The eighth bit hardly moves the factors. Without it, cpu and vnni share them, and so also the
+     * statistics that a calibration keeps of the rescaled tensors. */
+    spec.grid.reduce_range |=
+        cal_qtype_stored_bits(spec.grid.type) == 8 && !spec.grid.type->is_float;
     *levels = (cal_grid_most(&spec.grid) - cal_grid_least(&spec.grid)) / 2;
     *per_channel = spec.per_channel;
     return CAL_OK;

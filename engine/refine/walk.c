@@ -110,13 +110,16 @@ static size_t *find_blocks(const cal_network *network, const bool *wanted, size_
 bool cal_walk_follows_errors(const cal_plan *plan)
 {
     size_t weights = 0;
-    bool has_scales = false;
+    bool has_scales = false, has_few_bits = false;
     CAL_EACH (layer, plan->network->layers, plan->network->layer_count) {
         weights += layer->plain ? layer->rows * layer->columns : 0;
+        const cal_qtype *type = cal_plan_choice(plan, layer)->weights.type;
+        has_few_bits |=
+            layer->plain && cal_plan_quantizes(plan, layer) && cal_qtype_stored_bits(type) < 8;
         has_scales |= layer->plain && plan->scales->quantizers[layer->input->id];
     }
     /* Draws follow a block's inputs, so the two models would differ by their own noise. */
-    return has_scales && weights <= MOST_WEIGHTS_WITH_ERRORS &&
+    return (has_few_bits || (has_scales && weights <= MOST_WEIGHTS_WITH_ERRORS)) &&
            !cal_draws_needed(plan->network->model);
 }
 

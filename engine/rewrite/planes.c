@@ -31,12 +31,16 @@ const char *cal_rewrite_planes(cal_rewriter *self, cal_graph *graph, const cal_q
     for (size_t i = 0; i < count; i++) {
         unsigned code = (unsigned)(values[i] - (int)type->least);
         low[i / 2] |= (code % LOW_LEVELS ^ LOW_LEVELS / 2) << i % 2 * LOW_BITS;
-        high[i * width / 8] |= code / LOW_LEVELS << i * width % 8;
+        if (width)
+            high[i * width / 8] |= code / LOW_LEVELS << i * width % 8;
     }
     /* Short names, because each is written five times. */
     const char *stem = cal_arena_format(self->model->arena, "w%zu", graph->n_initializer);
     const char *lows = cal_rewriter_constant(self, graph, stem, "low",
                                              (cal_tensor){NULL, CAL_I4, levels.shape, low});
+    self->opset = CAL_MAX(self->opset, cal_qtype_of(CAL_I4)->opset);
+    if (!width)
+        return cal_rewriter_cast(self, graph, lows, CAL_I8);
     const char *bytes = cal_rewriter_constant(
         self, graph, stem, "high",
         (cal_tensor){NULL, CAL_U8, {1, {(int64_t)(count * width / 8)}}, high});
@@ -45,7 +49,6 @@ const char *cal_rewrite_planes(cal_rewriter *self, cal_graph *graph, const cal_q
         self->model, graph, "Gather",
         CAL_NAMES(high_table(self, type, width), cal_rewriter_cast(self, graph, bytes, CAL_I32)),
         highs);
-    self->opset = CAL_MAX(self->opset, cal_qtype_of(CAL_I4)->opset);
     return cal_rewriter_apply(self, graph, "Add", "levels",
                               CAL_NAMES(cal_rewriter_cast(self, graph, lows, CAL_I8),
                                         cal_rewriter_reshape(self, graph, highs, &levels.shape)))

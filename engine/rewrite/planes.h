@@ -1,6 +1,6 @@
 /* Stores int5 and int6 levels in five or six bits each. ONNX has no such types, so they become an
  * int4 tensor of low bits and a packed one of high bits, which the runtime adds up to int8 as it
- * loads the model. Private to this folder. */
+ * loads the model. Four bits for an integer kernel need only the first. Private to this folder. */
 #pragma once
 
 #include "engine/rewrite/qdq.h"

@@ -77,11 +77,16 @@ static bool share_weight(const cal_option *a, const cal_option *b)
            a->rotation == b->rotation;
 }
 
-/* Whether the first can read an input that is rotated or smoothed as the second wants it. */
+/* Whether the first can read an input that is prepared as the second wants it. Takes NULL for any.
+ */
 static bool share_input(const cal_option *a, const cal_option *b)
 {
-    return (a->rotation == b->rotation && a->smoothed == b->smoothed) ||
-           (!a->rotation && cal_form_spec_of(a->form)->loads_floats);
+    const cal_form_spec *form = cal_form_spec_of(a->form);
+    if (!b || (!a->rotation && form->loads_floats))
+        return true;
+    return a->rotation == b->rotation && a->smoothed == b->smoothed &&
+           (!form->input_rounding ||
+            form->input_rounding == cal_form_spec_of(b->form)->input_rounding);
 }
 
 static bool can_be_placed(const cal_menu *menu, const cal_unit *unit)
@@ -92,8 +97,8 @@ static bool can_be_placed(const cal_menu *menu, const cal_unit *unit)
     return false;
 }
 
-/* The unit's cheapest option that goes with `input` and, unless that is NULL, with `weight`. A unit
- * without a choice goes with any. */
+/* The unit's cheapest option that goes with `input` and with `weight`, either of which may be NULL.
+ * A unit without a choice goes with any. */
 static const cal_option *cheapest(const picker *self, const cal_unit *unit, const cal_option *input,
                                   const cal_option *weight)
 {
@@ -128,22 +133,26 @@ static double pick_tied(const picker *self, const cal_unit *first, const cal_opt
     return least;
 }
 
-/* Tries each way to treat the input that the siblings share. */
+/* Tries each way to prepare the input that the siblings share. */
 static void pick_siblings(const picker *self, const cal_unit *first)
 {
-    cal_option best = {0}, input = {.smoothed = true};
+    const cal_option *best = NULL;
     double least = INFINITY;
-    bool has_choice = first->study || first->site;
-    for (size_t nth = 0; has_choice && nth <= CAL_ROTATION_SIDES; nth++) {
-        double sum = 0;
-        for (const cal_unit *unit = first; unit; unit = unit->next_sibling)
-            sum += pick_tied(self, unit, &input, false);
-        best = sum < least ? input : best;
-        least = fmin(sum, least);
-        input = (cal_option){.rotation = cal_rotation_sides[nth % CAL_ROTATION_SIDES]};
+    bool tried[CAL_MOST_ROTATION_SIDE + 1][CAL_INPUT_ROUNDINGS][2] = {0};
+    for (const cal_unit *own = first; own && first->next_sibling; own = own->next_sibling) {
+        CAL_EACH (input, own->options, own->option_count) {
+            bool *seen = &tried[input->rotation][cal_form_spec_of(input->form)->input_rounding]
+                               [input->smoothed];
+            double sum = *seen ? INFINITY : 0;
+            for (const cal_unit *unit = first; unit && sum < least; unit = unit->next_sibling)
+                sum += pick_tied(self, unit, input, false);
+            *seen = true;
+            best = sum < least ? input : best;
+            least = fmin(sum, least);
+        }
     }
     for (const cal_unit *unit = first; unit; unit = unit->next_sibling)
-        pick_tied(self, unit, isfinite(least) || !has_choice ? &best : unit->options, true);
+        pick_tied(self, unit, best, true);
 }
 
 /* One node that stands for any of the units: it is on their side as soon as one of them is. */
@@ -243,7 +252,8 @@ void cal_assignment_fill(const cal_menu *menu, cal_assignment *assignment, cal_p
                 double added = option->price.bytes - now->price.bytes;
                 double gain = (worth(now, &rates) - worth(option, &rates)) / fmax(added, 1);
                 if (option->placed == now->placed && is_offered(menu, option) &&
-                    share_input(option, now) && added <= left && gain > best_gain) {
+                    share_input(option, unit->next_sibling || unit->is_sibling ? now : NULL) &&
+                    added <= left && gain > best_gain) {
                     best_gain = gain;
                     best = option;
                     replaced = &assignment->picks[i];

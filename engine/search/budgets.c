@@ -133,7 +133,6 @@ cal_status cal_search_tune(cal_search *search, cal_error *err)
         CAL_SCOPED(cal_spelled) spelled = {0};
         search->integer_time = usual * factors[i];
         CAL_TRY(cal_search_first(search, &menu, &first, err));
-        menu->recipe = cal_search_unrefined(search, &menu->recipe);
         CAL_TRY(cal_spell(search->builder, menu, &first, &spelled, err));
         bool known = false;
         for (size_t earlier = 0; earlier < json_array_size(tried); earlier++)

@@ -10,6 +10,8 @@ const cal_objective cal_objective_open = {1, 2, 0.03, 0.85, 1, 1e-5},
                     cal_objective_dictated = {0, 1e-3, 0.15, 0.3, 1, 0.006},
                     cal_objective_sized = {1, 1e-3, 0.1, 0.85, 0.05, 1e-7};
 static const double collapse_noise = 0.02;
+/* Sizes are compared as if every file had this many more, since nobody minds a few kilobytes. */
+static const double few_bytes = 256e3;
 
 /* The rates of noise, and how they rise without a cap on the bytes and with one. */
 static const double least_rate = 0.01, most_rate = 1e8, fine_step = 1.2, coarse_step = 2;
@@ -20,9 +22,10 @@ enum { HALVINGS = 16 };
  */
 double cal_badness(const cal_objective *objective, const cal_menu *menu, cal_price total)
 {
-    double noise = fmax(total.noise, objective->least_noise);
+    double noise = fmax(total.noise * menu->doubt, objective->least_noise);
     return objective->time * log(fmax(total.time_ns, 1)) +
-           objective->bytes * log(fmax(total.bytes / menu->first.bytes, 1)) +
+           objective->bytes *
+               log(fmax((total.bytes + few_bytes) / (menu->first.bytes + few_bytes), 1)) +
            objective->noise * log(noise) + objective->collapse * log1p(noise / collapse_noise) +
            objective->float_share * total.float_share;
 }
@@ -74,7 +77,7 @@ static cal_assignment assign_within(const cal_menu *menu, cal_price rates, doubl
 cal_ladder cal_ladder_create(const cal_objective *objective, const cal_menu *menu, double max_bytes)
 {
     cal_price rates = {.time_ns = objective->time / fmax(menu->first.time_ns, 1),
-                       .bytes = objective->bytes / fmax(menu->first.bytes, 1),
+                       .bytes = objective->bytes / (menu->first.bytes + few_bytes),
                        .float_share = objective->float_share};
     double step = isfinite(max_bytes) ? coarse_step : fine_step;
     cal_ladder ladder = {0};

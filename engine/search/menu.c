@@ -83,6 +83,7 @@ cal_menu *cal_menu_create(const cal_menu_request *request)
     cal_menu *menu = cal_alloc(1, sizeof *menu);
     *menu = (cal_menu){.recipe = request->plan->recipe,
                        .float_model = cal_float_model_share(request->float_model),
+                       .doubt = 1,
                        .any_form = asked->form == CAL_FORM_AUTO,
                        .units = cal_alloc(ops, sizeof(cal_unit)),
                        .unit_of = cal_alloc(ops, sizeof(cal_unit *))};

@@ -61,7 +61,8 @@ typedef struct cal_menu {
     cal_float_model *float_model;
     bool any_form;       /* the user left the forms open, so every layer's is spelled out */
     bool narrow_weights; /* the narrow options may be chosen */
-    bool is_measured;    /* its noise is, rather than estimated */
+    bool
+        walks_few_bits; /* an assignment with any weights under eight bits is rounded in sequence */
     cal_unit *units;
     size_t unit_count;
     cal_unit **unit_of; /* by operator, or NULL */
@@ -69,6 +70,7 @@ typedef struct cal_menu {
     size_t coupling_count;
     cal_price fixed;      /* of all that is no unit */
     cal_price first;      /* the total of every unit's first option */
+    double doubt;         /* how many times its noise the model may have on new data; at least 1 */
     double float_time_ns; /* of the float model */
 } cal_menu;
 

@@ -170,8 +170,7 @@ static double reach_of(const cal_unit *unit)
 static void estimate_unit(const cal_menu *menu, cal_unit *unit, double reach)
 {
     const cal_recipe *recipe = &menu->recipe;
-    bool compensated =
-        unit->layer->plain && unit->study && recipe->rounding != CAL_ROUNDING_NEAREST;
+    bool compensated = unit->layer->plain && unit->study && recipe->rounding > CAL_ROUNDING_NEAREST;
     CAL_EACH (side, cal_rotation_sides,
               unit->study && unit->study->bases ? CAL_ROTATION_SIDES : 1) {
         bool offered = false;
@@ -181,7 +180,8 @@ static void estimate_unit(const cal_menu *menu, cal_unit *unit, double reach)
             continue;
         CAL_SCOPED(rows) sample = sample_rows(unit, *side);
         cal_weight_spec last = {0};
-        double for_one_level = 0; /* most options differ from the one before in their levels alone */
+        double for_one_level =
+            0; /* most options differ from the one before in their levels alone */
         CAL_EACH (option, unit->options, unit->option_count) {
             cal_weight_spec spec;
             if (option->rotation != *side || option->form == CAL_FORM_FLOAT ||
@@ -190,10 +190,14 @@ static void estimate_unit(const cal_menu *menu, cal_unit *unit, double reach)
             bool keeps_floats = option->wide || recipe->target->provider ||
                                 (option->form == CAL_FORM_STATIC && !recipe->calibrated);
             double steps = pow(levels_of(&spec.grid), 2);
-            if (!last.grid.type || last.group_size != spec.group_size || last.per_channel != spec.per_channel)
+            if (!last.grid.type || last.group_size != spec.group_size ||
+                last.per_channel != spec.per_channel)
                 for_one_level = weight_error(&sample, &spec, NULL) * steps;
             last = spec;
-            option->weight_error = for_one_level / steps * (compensated ? left_by_compensation : 1);
+            bool walked = menu->walks_few_bits && unit->layer->plain &&
+                          cal_qtype_stored_bits(spec.grid.type) < 8;
+            option->weight_error =
+                for_one_level / steps * (compensated || walked ? left_by_compensation : 1);
             option->input_error = keeps_floats ? 0 : input_error(unit, &sample, option);
             double noise = reach * (option->weight_error + option->input_error) / sample.signal;
             option->price.noise = isfinite(noise) ? fmin(noise, 1e6) : 0;

@@ -50,7 +50,7 @@ static double bytes_of(const cal_recipe *recipe, const cal_layer *layer, const c
                                         : 1;
     int bits = cal_qtype_stored_bits(spec->grid.type);
     if (bits < spec->grid.type->bits) {
-        bytes += UNPACKING_BYTES + TABLE_BYTES * fmin(4 / (double)layer_count, 1);
+        bytes += bits == 4 ? 0 : UNPACKING_BYTES + TABLE_BYTES * fmin(4 / (double)layer_count, 1);
         bits = layer->rows * layer->columns % 8 ? spec->grid.type->bits : bits;
     }
     return bytes + count * bits / 8 + scales * (spec->half_scales ? 2 : 4);
@@ -149,7 +149,7 @@ static bool is_open(const cal_menu *menu, const cal_menu_request *request, const
     const cal_layer_choice *now = cal_plan_choice(request->plan, unit->layer);
     if (form == CAL_FORM_FLOAT) /* the type that was asked for is kept, short of a budget */
         return !menu->any_form || !unit->asked->given_weights.type || recipe->accuracy.dataset;
-    if (move->kind == CAL_MOVE_WIDE)
+    if (move->wide)
         return now->calibrated && !recipe->target->onnxruntime_cpu && !recipe->activations.type &&
                cal_settings_are_open(&now->activations) && recipe->target->types[0] &&
                cal_target_takes(recipe->target, CAL_U16);
@@ -157,7 +157,7 @@ static bool is_open(const cal_menu *menu, const cal_menu_request *request, const
         return form == unit->asked->form;
     if (!menu->any_form)
         return form == now->form || now->form == spec->relieves;
-    if (move->kind == CAL_MOVE_DICTATED || now->form == spec->never_replaces ||
+    if (now->form == spec->never_replaces ||
         (spec->scales_input && !request->asked->recipe.calibrated))
         return false;
     if (spec->input_rounding == CAL_INPUT_ONE_SCALE)
@@ -222,6 +222,10 @@ static void offer(const cal_menu *menu, const cal_menu_request *request, cal_uni
     bool calibrated = cal_plan_choice(request->plan, unit->layer)->calibrated;
     option.placed =
         option.form == CAL_FORM_STATIC && calibrated && !option.rotation && !option.wide;
+    /* Only a layer that rounds its own input has a kernel for four bits. */
+    if (option.form == CAL_FORM_STATIC && option.narrow && option.weights.type->bits < 8 &&
+        menu->any_form)
+        return;
     option.smoothed &= cal_form_spec_of(option.form)->scales_input && !option.rotation &&
                        (option.placed || !menu->any_form);
     if (may_have_side(request, unit, &option) && !is_listed(unit, &option) &&
@@ -252,7 +256,7 @@ void cal_menu_add_options(cal_menu *menu, const cal_menu_request *request, cal_u
         for (const cal_move *move = cal_form_spec_of(form)->moves; move->type; move++) {
             if (!is_open(menu, request, unit, form, move))
                 continue;
-            cal_option option = {.form = form, .wide = move->kind == CAL_MOVE_WIDE};
+            cal_option option = {.form = form, .wide = move->wide};
             if (may_drop_mul)
                 offer(menu, request, unit, option, move, all_multiply_adds);
             option.smoothed = has_mul;

@@ -224,6 +224,5 @@ cal_status cal_reach_measure(const cal_reach_request *request, cal_menu *menu, c
         if (coupling->rounded)
             coupling->price.noise =
                 unseen_clipping * coupling->noise_share * noises[coupling->rounded->id].of_input;
-    menu->is_measured = true;
     return CAL_OK;
 }

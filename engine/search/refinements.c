@@ -1,6 +1,7 @@
 /* The refinements that a recipe leaves to `auto`. Each is one trial on the result so far. */
 #include "engine/base/json.h"
 #include "engine/base/text.h"
+#include "engine/builder/survey.h"
 #include "engine/refine/walk.h"
 #include "engine/search/search.h"
 
@@ -8,6 +9,10 @@
 
 /* A more exact model has little error to make up for, and would not repay a walk. */
 static const double sequential_below_db = 25;
+
+/* The collapse of a few layers hides what rescaling does for all the others, and so it is then kept
+ * unless it loses this much. */
+static const double most_hidden_gain_db = 1.5;
 
 static bool method_is_open(const cal_recipe *asked)
 {
@@ -34,8 +39,10 @@ cal_recipe cal_search_unrefined(const cal_search *search, const cal_recipe *reci
     cal_recipe plain = *recipe;
     plain.smooth_quant = cal_choice_or(plain.smooth_quant, false);
     plain.equalize = cal_choice_or(plain.equalize, false);
-    if (plain.rounding == CAL_ROUNDING_AUTO && !(search->judge && search->is_large))
-        plain.rounding = search->judge ? CAL_ROUNDING_COMPENSATED : CAL_ROUNDING_NEAREST;
+    if (plain.rounding == CAL_ROUNDING_AUTO)
+        plain.rounding = search->judge && cal_survey_holds_products(search->builder->inputs)
+                             ? CAL_ROUNDING_COMPENSATED
+                             : CAL_ROUNDING_NEAREST;
     if (plain.bias_correction != CAL_BIAS_FAST)
         plain.bias_correction =
             plain.bias_correction == CAL_BIAS_FULL ? CAL_BIAS_FAST : CAL_BIAS_NONE;
@@ -105,8 +112,7 @@ static const char *correct_biases(const cal_search *search, cal_recipe *recipe)
     recipe->bias_correction = CAL_BIAS_FAST;
     if (search->asked->recipe.bias_correction != CAL_BIAS_AUTO)
         return dictated;
-    return cal_search_stakes_much_on_ranges(search) ||
-                   (!search->is_large && search->result.verdict.quality_db < sequential_below_db)
+    return cal_search_stakes_much_on_ranges(search) || has_collapsed(search)
                ? NULL
                : "it seldom gains in such a model, and a trial would take long";
 }
@@ -119,7 +125,7 @@ static const char *round_in_sequence(const cal_search *search, cal_recipe *recip
     if (asked->rounding != CAL_ROUNDING_AUTO)
         return dictated;
     if (search->is_large)
-        return "so many weights repay more than the nearest level only under eight bits";
+        return "a trial of so many weights would take long, so it follows from their bits";
     bool promising = cal_assignment_has_few_bits(search->menu, &search->chosen) ||
                      (search->result.verdict.quality_db < sequential_below_db &&
                       cal_walk_follows_errors(search->result.plan));
@@ -194,10 +200,13 @@ static cal_status try_refinement(cal_search *search, const struct refinement *it
     }
     cal_progress(search->builder->inputs->context, "trying refinements", (size_t)(it - refinements),
                  CAL_COUNT(refinements));
-    cal_demands demands = {
-        .most_bytes = it->stage == CAL_AFTER_FORMS ? cal_search_max_bytes(search) : 0,
-        .most_noise_ratio = pow(10, -(it->least_gain_db + chance_db(search, it)) / 10),
-        .on_all_samples = it->on_all_samples};
+    double least_db = it->least_gain_db + chance_db(search, it);
+    if (it->propose == rescale && has_collapsed(search))
+        least_db = -most_hidden_gain_db;
+    cal_demands demands = {.most_bytes =
+                               it->stage == CAL_AFTER_FORMS ? cal_search_max_bytes(search) : 0,
+                           .most_noise_ratio = pow(10, -least_db / 10),
+                           .on_all_samples = it->on_all_samples};
     cal_showing showing;
     CAL_TRY(cal_search_try(search, &recipe, demands, &showing, err));
     *reason =

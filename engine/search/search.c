@@ -11,13 +11,18 @@
 
 /* Integer kernels have to win by this much, because their prices are known less well than that. */
 static const double integer_margin = 1.1;
-/* A result with this many times the noise that it was priced with is a surprise. */
-static const double surprising = 2;
+/* A result with this many times the noise that was measured for it is a surprise, and likewise the
+ * noise that was estimated. */
+static const double surprising = 2, surprising_estimate = 4;
+/* With more noise than this, an estimate is never enough. */
+static const double doubtful_noise = 0.008;
+/* Where a few samples hold most of the noise, new data usually has more of it than they show. */
+static const double most_doubt_db = 4;
 /* How far the sum of the measured noises may be corrected towards the plan's real noise. */
 static const double least_correction = 0.5, most_correction = 20;
 /* A job whose samples run in less time than this tries and measures all that it can. */
 static const double cheap_time_ns = 0.3e9;
-static const double least_share_at_stake = 0.1, least_gain = 0.003;
+static const double least_share_at_stake = 0.1, least_placed_gain = 0.02, least_gain = 0.003;
 enum { MOST_ROUNDS = 3, MOST_MISFITS = 6 };
 
 void cal_search_clear(cal_search *search)
@@ -120,6 +125,10 @@ static cal_status create_menu(cal_search *search, const cal_plan *plan, cal_floa
                                                .rotates = rotates,
                                                .measured = search->judge != NULL,
                                                .integer_time = search->integer_time});
+    if (plan == search->asked)
+        (*out)->recipe = cal_search_unrefined(search, &(*out)->recipe);
+    (*out)->walks_few_bits =
+        search->is_large && search->judge && asked->rounding == CAL_ROUNDING_AUTO;
     cal_noise_estimate(*out);
     return CAL_OK;
 }
@@ -133,6 +142,26 @@ static double graph_bytes(const cal_network *network)
                                layer->first_tied->weight == layer->weight))
             weights += 4 * (double)(layer->rows * layer->columns);
     return fmax((double)cal_model_size_bytes(network->model) - weights, 0);
+}
+
+static bool is_cheap(const cal_search *search, const cal_menu *menu)
+{
+    return menu->float_time_ns * (double)search->builder->replay.samples.count < cheap_time_ns;
+}
+
+/* A range from the fits can cost any amount of noise, and only a measurement would show it. A job
+ * that is not cheap does without such ranges if they gain next to no time. */
+static void drop_idle_ranges(const cal_search *search, cal_menu *menu, cal_price rates,
+                             cal_assignment *assignment)
+{
+    if (is_cheap(search, menu))
+        return;
+    CAL_EACH (unit, menu->units, menu->unit_count)
+        CAL_EACH (option, unit->options, unit->option_count)
+            option->withdrawn |= option->placed && !(unit->study && unit->study->bases);
+    CAL_SCOPED(cal_assignment) without = cal_assign(menu, rates);
+    if (without.total.time_ns < (1 + least_placed_gain) * assignment->total.time_ns)
+        cal_assignment_copy(menu, assignment, &without);
 }
 
 /* Only what the samples have shown of a dense layer's input is a reason to leave its fastest form
@@ -168,6 +197,8 @@ cal_status cal_search_first(cal_search *search, cal_menu **menu, cal_assignment 
         cal_assignment_clear(out);
         *out = cal_assign(own, rates);
     }
+    if (open)
+        drop_idle_ranges(search, own, rates, out);
     return CAL_OK;
 }
 
@@ -180,8 +211,8 @@ bool cal_search_stakes_much_on_ranges(const cal_search *search)
         all += own;
         placed += cal_plan_choice(plan, layer)->calibrated ? own : 0;
     }
-    double time_ns = search->menu->float_time_ns * (double)search->builder->replay.samples.count;
-    return time_ns < cheap_time_ns || (placed > least_share_at_stake * all && !search->is_large);
+    return is_cheap(search, search->menu) ||
+           (placed > least_share_at_stake * all && !search->is_large);
 }
 
 static void scale_to_result(cal_search *search, double least, double most)
@@ -199,6 +230,7 @@ cal_status cal_search_measure_noise(cal_search *search, bool thorough, cal_error
     cal_reach_request request = {search->builder, search->judge, search->priced.plan, thorough,
                                  search->result.verdict.noise};
     CAL_TRY(cal_reach_measure(&request, search->menu, err));
+    search->may_gain = true;
     search->is_thorough = thorough;
     scale_to_result(search, least_correction, most_correction);
     return CAL_OK;
@@ -224,9 +256,8 @@ static cal_status price_result(cal_search *search, cal_error *err)
     CAL_TRY(
         create_menu(search, search->priced.plan, search->priced.float_model, &search->menu, err));
     cal_menu *menu = search->menu;
-    if (search->is_large)
-        menu->recipe.rounding = search->asked->recipe.rounding;
     search->byte_cap = cal_search_max_bytes(search);
+    menu->doubt = pow(10, fmin(search->result.verdict.sampling_error_db, most_doubt_db) / 10);
     menu->narrow_weights = isfinite(search->byte_cap);
     CAL_TRY(cal_trial_size_bytes(&search->result, &menu->fixed.bytes, err));
     menu->fixed.bytes -= menu->first.bytes;
@@ -249,14 +280,15 @@ cal_status cal_search_start(cal_search *search, cal_error *err)
 
     cal_progress(inputs->context, "quantizing", 0, 1);
     CAL_TRY(cal_search_first(search, &search->menu, &search->chosen, err));
-    search->menu->recipe = cal_search_unrefined(search, &search->menu->recipe);
     CAL_TRY(cal_search_try_assignment(search, &search->chosen, (cal_demands){0}, &(cal_showing){0},
                                       err));
     CAL_TRY(cal_search_refine(search, CAL_BEFORE_FORMS, err));
     CAL_TRY(price_result(search, err));
 
     bool budgeted = cal_recipe_has_budget(&inputs->asked);
-    bool surprised = search->result.verdict.noise > surprising * search->chosen.total.noise;
+    double noise = pow(10, -search->result.verdict.quality_db / 10);
+    bool surprised = noise > fmin(surprising_estimate * search->chosen.total.noise, doubtful_noise);
+    search->may_gain = noise > surprising * search->chosen.total.noise;
     bool worth_it =
         surprised || cal_search_stakes_much_on_ranges(search) || (budgeted && !search->is_large);
     if (search->judge && worth_it && (budgeted || default_moves(search)))
@@ -351,9 +383,7 @@ cal_status cal_search_settle(cal_search *search, bool anew, cal_error *err)
     const cal_objective *objective = isfinite(max_bytes)      ? &cal_objective_sized
                                      : search->menu->any_form ? &cal_objective_open
                                                               : &cal_objective_dictated;
-    /* Estimated noise has had its say at the start. */
-    bool moves =
-        anew || isfinite(max_bytes) || (search->menu->is_measured && default_moves(search));
+    bool moves = anew || isfinite(max_bytes) || (search->may_gain && default_moves(search));
     if (moves)
         CAL_TRY(choose(search, objective, !anew && search->chosen.total.bytes <= max_bytes, err));
     if (!anew && (moves || cal_recipe_leaves_forms(asked)))

@@ -38,7 +38,7 @@
 typedef struct {
     double most_bytes, least_speedup;
     double most_noise_ratio; /* to the result's noise */
-    bool on_all_samples;     /* that ratio has to hold on the training samples too */
+    bool on_all_samples;     /* and on the training samples too, if samples differ in noise */
     cal_judge *budget;       /* the drop on its samples has to stay within the recipe's */
 } cal_demands;
 
@@ -68,6 +68,7 @@ typedef struct {
     double integer_time;   /* multiplies the price of integer kernels */
     cal_trial priced;      /* the start without its weights: the plan of the menu */
     cal_menu *menu;        /* its noise is in step with the result's */
+    bool may_gain;         /* that noise says more than the estimate that the start was chosen by */
     bool is_thorough;      /* that noise was measured, even where there is little */
     double byte_cap;       /* on the menu's bytes, under which a model meets the size budget */
     cal_assignment chosen; /* on the menu */

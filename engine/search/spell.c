@@ -67,9 +67,8 @@ cal_status cal_spell(cal_builder *builder, const cal_menu *menu, const cal_assig
     *recipe = menu->recipe;
     recipe->layers = menu->any_form ? json_object() : json_copy(recipe->layers);
     recipe->form = menu->any_form ? CAL_FORM_AUTO : recipe->form;
-    if (recipe->rounding == CAL_ROUNDING_AUTO)
-        recipe->rounding = cal_assignment_has_few_bits(menu, assignment) ? CAL_ROUNDING_SEQUENTIAL
-                                                                         : CAL_ROUNDING_NEAREST;
+    if (menu->walks_few_bits && cal_assignment_has_few_bits(menu, assignment))
+        recipe->rounding = CAL_ROUNDING_SEQUENTIAL;
     recipe->rotate = CAL_NO;
     CAL_EACH (pick, assignment->picks, menu->unit_count)
         recipe->rotate = (*pick)->rotation ? CAL_YES : recipe->rotate;

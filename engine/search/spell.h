@@ -11,8 +11,7 @@ typedef struct {
 void cal_spelled_clear(cal_spelled *spelled);
 
 /* Where the user left the forms open, it names every layer's. Otherwise it names the layers that
- * the search has changed. A rounding that is still open becomes sequential if any weight has under
- * eight bits, and else nearest. */
+ * the search has changed. */
 cal_status cal_spell(cal_builder *builder, const cal_menu *menu, const cal_assignment *assignment,
                      cal_spelled *out, cal_error *err);
 

@@ -7,7 +7,9 @@
 
 #include <math.h>
 
-static const double most_sampling_error_db = 1;
+/* Over these standard errors, a few samples hold so much of the noise that the judged ones say too
+ * little: for the report, and for a demand on all samples. */
+static const double most_sampling_error_db = 1, most_even_error_db = 0.3;
 
 void cal_measures_clear(cal_measures *measures)
 {
@@ -57,11 +59,13 @@ static cal_status score_on_all(cal_search *search, const cal_plan *plan, cal_ver
                         : cal_search_score(search, search->judge_of_all, plan, NULL, out, err);
 }
 
-/* A model with state has been judged on its whole sequence already. */
+/* A model with state has been judged on its whole sequence already, and a large job cannot afford
+ * more. */
 static bool has_more_samples(const cal_search *search)
 {
     const cal_replay *replay = &search->builder->replay;
-    return replay->judged.count < replay->samples.count && !replay->judged.batches->sequence;
+    return !search->is_large && replay->judged.count < replay->samples.count &&
+           !replay->judged.batches->sequence;
 }
 
 /* The refinements were fitted to the other samples, which flatters the model a little. But an
@@ -133,7 +137,9 @@ static cal_status compare_noise(contest *self, cal_error *err)
     double before = search->result.verdict.noise;
     showing->noise = race.lost_by > 0 ? before * race.lost_by : self->trial.verdict.noise;
     double ratio = showing->noise / before;
-    if (ratio <= most && self->demands.on_all_samples && has_more_samples(search)) {
+    bool uneven = fmax(self->trial.verdict.sampling_error_db,
+                       search->result.verdict.sampling_error_db) > most_even_error_db;
+    if (ratio <= most && self->demands.on_all_samples && uneven && has_more_samples(search)) {
         cal_verdict *own = &self->measures.on_all_samples,
                     *rival = &search->measures.on_all_samples;
         CAL_TRY(score_on_all(search, search->result.plan, rival, err));

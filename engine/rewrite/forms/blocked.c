@@ -91,10 +91,8 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
         cal_rewrite_fence_output(self, layer);
 }
 
-static const cal_move moves[] = {{"int4", 32, CAL_MOVE_PLAIN},
-                                 {"int4", 128, CAL_MOVE_PLAIN},
-                                 {"int8", 128, CAL_MOVE_PLAIN},
-                                 {0}};
+static const cal_move moves[] = {
+    {"int4", 32, false}, {"int4", 128, false}, {"int8", 128, false}, {0}};
 
 const cal_form_spec cal_form_blocked = {
     .reason = "its weight is stored in blocks, which the runtime multiplies in integers",

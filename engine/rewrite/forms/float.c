@@ -13,7 +13,7 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
     cal_rewrite_fence_input(self, layer, false);
 }
 
-static const cal_move moves[] = {{"int8", 0, CAL_MOVE_PLAIN}, {0}};
+static const cal_move moves[] = {{"int8", 0, false}, {0}};
 
 const cal_form_spec cal_form_float = {
     .reason = "the recipe keeps it in float",

@@ -20,11 +20,7 @@ typedef enum {
 typedef struct {
     const char *type;
     int group_size;
-    enum {
-        CAL_MOVE_PLAIN,
-        CAL_MOVE_WIDE,     /* with sixteen bits for the input */
-        CAL_MOVE_DICTATED, /* it has no kernel, so only a recipe that dictates the form gets it */
-    } kind;
+    bool wide; /* with sixteen bits for the input */
 } cal_move;
 
 /* A layer, and what it would be given. */

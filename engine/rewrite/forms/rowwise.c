@@ -92,7 +92,7 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
 }
 
 static const cal_move moves[] = {
-    {"int8", 0, CAL_MOVE_PLAIN}, {"int6", 0, CAL_MOVE_PLAIN}, {"int5", 0, CAL_MOVE_PLAIN}, {0}};
+    {"int8", 0, false}, {"int6", 0, false}, {"int5", 0, false}, {"int4", 0, false}, {0}};
 
 const cal_form_spec cal_form_rowwise = {
     .reason = "it runs in integers, with a scale for each row of its input found at run time",

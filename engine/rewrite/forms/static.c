@@ -70,9 +70,8 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
     }
 }
 
-static const cal_move moves[] = {{"int8", 0, CAL_MOVE_PLAIN}, {"int6", 0, CAL_MOVE_PLAIN},
-                                 {"int5", 0, CAL_MOVE_PLAIN}, {"int4", 0, CAL_MOVE_DICTATED},
-                                 {"int8", 0, CAL_MOVE_WIDE},  {0}};
+static const cal_move moves[] = {{"int8", 0, false}, {"int6", 0, false}, {"int5", 0, false},
+                                 {"int4", 0, false}, {"int8", 0, true},  {0}};
 
 const cal_form_spec cal_form_static = {
     .reason = "it multiplies by a weight",

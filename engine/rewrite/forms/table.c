@@ -90,12 +90,12 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
     cal_node_set_output(self->model, last, 0, result);
 }
 
-static const cal_move moves[] = {{"int8", 0, CAL_MOVE_PLAIN},
-                                 {"int16", 0, CAL_MOVE_PLAIN},
-                                 {"int6", 0, CAL_MOVE_PLAIN},
-                                 {"int5", 0, CAL_MOVE_PLAIN},
-                                 {"int4", 32, CAL_MOVE_PLAIN},
-                                 {"int4", 128, CAL_MOVE_PLAIN},
+static const cal_move moves[] = {{"int8", 0, false},
+                                 {"int16", 0, false},
+                                 {"int6", 0, false},
+                                 {"int5", 0, false},
+                                 {"int4", 32, false},
+                                 {"int4", 128, false},
                                  {0}};
 
 const cal_form_spec cal_form_table = {
