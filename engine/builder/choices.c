@@ -57,9 +57,12 @@ cal_settings cal_choices_weights(cal_form form, const cal_form_offer *given)
     if (shaped || has_input_scale || (weights.type->bits >= 8 && !needs_groups))
         return weights;
     weights.group_size = CAL_DEFAULT_GROUP_SIZE;
-    if (given->rotation && weights.type->bits < 8) {
-        /* A table that the last layer shares makes errors twice, and loses more than any other. */
-        if (layer->first_tied && layer->first_tied->kind == &cal_kind_table)
+    bool on_device = recipe->target->provider;
+    if ((given->rotation || on_device) && weights.type->bits < 8) {
+        /* A table that the last layer shares makes errors twice, and loses more than any other. No
+         * table's rounding is compensated, and a device gathers small groups as fast. */
+        if ((layer->first_tied && layer->first_tied->kind == &cal_kind_table) ||
+            (on_device && layer->kind == &cal_kind_table))
             weights.group_size /= 2;
         weights.symmetric = cal_choice_or(weights.symmetric, false);
     }

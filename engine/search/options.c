@@ -177,9 +177,15 @@ static bool may_have_side(const cal_menu_request *request, const cal_unit *unit,
         return side == unit->asked->given_rotation;
     if (request->asked->recipe.rotate == CAL_YES && request->asked->recipe.form != CAL_FORM_STATIC)
         return side == CAL_MOST_ROTATION_SIDE;
+    /* On a device a rotation costs its few launches whatever its side, and four bits need it on
+     * data unlike the samples. Eight do not. */
+    if (request->asked->recipe.target->provider)
+        return side == (request->rotates && option->weights.type->bits < 8 &&
+                                unit->layer->columns % CAL_MOST_ROTATION_SIDE == 0
+                            ? CAL_MOST_ROTATION_SIDE
+                            : 0);
     /* A weight of eight bits that meets floats has little noise to lose. */
-    bool gains = !(cal_form_spec_of(option->form)->loads_floats ||
-                   request->asked->recipe.target->provider) ||
+    bool gains = !cal_form_spec_of(option->form)->loads_floats ||
                  cal_qtype_stored_bits(option->weights.type) < 8;
     return !side || (request->rotates && gains && unit->layer->columns % side == 0);
 }
