@@ -58,7 +58,7 @@ cal_settings cal_choices_weights(cal_form form, const cal_form_offer *given)
         return weights;
     weights.group_size = CAL_DEFAULT_GROUP_SIZE;
     bool on_device = recipe->target->provider;
-    if ((given->rotation || on_device) && weights.type->bits < 8) {
+    if ((given->rotation || on_device) && weights.type->bits < 8 && !recipe->target->genai) {
         /* A table that the last layer shares makes errors twice, and loses more than any other. No
          * table's rounding is compensated, and a device gathers small groups as fast. */
         if ((layer->first_tied && layer->first_tied->kind == &cal_kind_table) ||

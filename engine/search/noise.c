@@ -37,7 +37,7 @@ static const double *powers_of(const rows *self, size_t nth)
 {
     const cal_layer *layer = self->layer;
     size_t row = self->first + nth * self->step;
-    return self->powers + row / (layer->rows / layer->groups) * layer->columns;
+    return self->powers + row * layer->groups / layer->rows * layer->columns;
 }
 
 static void read_rows(rows *self, const cal_patch_moments *moments)

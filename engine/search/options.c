@@ -162,6 +162,10 @@ static bool is_open(const cal_menu *menu, const cal_menu_request *request, const
         return false;
     if (spec->input_rounding == CAL_INPUT_ONE_SCALE)
         return cal_choices_unscaled_form(request->generates, unit->layer) == form;
+    /* A model that writes one token at a time has one row, and would pay for the nodes each time.
+     */
+    if (spec->input_rounding == CAL_INPUT_ROWS && request->generates && !recipe->accuracy.dataset)
+        return false;
     if (spec->input_rounding == CAL_INPUT_STORED)
         return now->calibrated || (unit->asked->calibrated && has_bases(request, unit));
     return request->measured || !unit->layer->kind->only_when_measured;

@@ -10,8 +10,9 @@
 /* A more exact model has little error to make up for, and would not repay a walk. */
 static const double sequential_below_db = 25;
 
-/* The collapse of a few layers hides what rescaling does for all the others, and so it is then kept
- * unless it loses this much. */
+/* The collapse of a few layers hides what rescaling does for all the others, and the judged samples
+ * show less than new ones what a walk does for few bits. Both are then kept unless they lose this
+ * much. */
 static const double most_hidden_gain_db = 1.5;
 
 static bool method_is_open(const cal_recipe *asked)
@@ -201,7 +202,9 @@ static cal_status try_refinement(cal_search *search, const struct refinement *it
     cal_progress(search->builder->inputs->context, "trying refinements", (size_t)(it - refinements),
                  CAL_COUNT(refinements));
     double least_db = it->least_gain_db + chance_db(search, it);
-    if (it->propose == rescale && has_collapsed(search))
+    if ((it->propose == rescale && has_collapsed(search)) ||
+        (it->propose == round_in_sequence &&
+         cal_assignment_has_few_bits(search->menu, &search->chosen)))
         least_db = -most_hidden_gain_db;
     cal_demands demands = {.most_bytes =
                                it->stage == CAL_AFTER_FORMS ? cal_search_max_bytes(search) : 0,
