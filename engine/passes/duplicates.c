@@ -2,7 +2,7 @@
  * all, the passes that follow can share what they add to it too. */
 #include "engine/passes/duplicates.h"
 
-enum { SMALL_BYTES = 64 };
+enum { SMALL_BYTES = 64, MOST_INPUTS = 16 };
 
 static const char *append_bytes(cal_arena *arena, const char *key, const uint8_t *bytes,
                                 size_t count)
@@ -42,8 +42,8 @@ const char *cal_edit_node_key(cal_editor *self, const cal_op *op)
 /* No layer is among these, and no DequantizeLinear, of which each reader needs its own. */
 static bool may_share(const cal_editor *self, const cal_op *op)
 {
-    return op->node->n_output == 1 && op->outputs[0] && !op->outputs[0]->is_output &&
-           cal_edit_may_change(self, op) &&
+    return op->node->n_input <= MOST_INPUTS && op->node->n_output == 1 && op->outputs[0] &&
+           !op->outputs[0]->is_output && cal_edit_may_change(self, op) &&
            cal_node_is_any(op->node, CAL_NAMES("Shape", "Slice", "Concat", "Squeeze", "Unsqueeze",
                                                "Reshape", "Expand", "Cast", "Where", "Not", "And",
                                                "Add", "Sub", "Mul", "QuantizeLinear"));

@@ -113,7 +113,7 @@ static void shorten(cal_editor *self, cal_graph *graph, Onnx__ValueInfoProto *ou
 static cal_status run(cal_editor *self, cal_error *err)
 {
     cal_graph *graph = self->graph;
-    if (!cal_model_is_decoder(self->model))
+    if (!cal_model_is_decoder(self->model) || !cal_index_find(self->index, "logits")->producer)
         return cal_fail(err, CAL_INVALID, "invalid_field",
                         "logits can be last only for a decoder, which reads input_ids and has an "
                         "output called logits; this model is none");

@@ -1,6 +1,9 @@
 /* Integer products that read the same input become one product and a Split: attention's queries,
  * keys and values, and a gated block's gate and up. Each weight keeps its own levels and scales.
- * The input is then rounded and packed once, and threads meet once. */
+ * The input is then rounded and packed once, and threads meet once.
+ *
+ * That pays for one token at a time. For many rows the Split's copy costs more than it saves, so
+ * encoders are left alone. */
 #include "engine/passes/duplicates.h"
 
 #include <string.h>
@@ -239,7 +242,7 @@ static cal_status run(cal_editor *self, cal_error *err)
 
 static const char *refusal(const cal_pass_job *job)
 {
-    return job->recipe->fold_quantize ? cal_unless_attending(job) : "fold_quantize is off";
+    return job->recipe->fold_quantize ? cal_unless_cpu_decoder(job) : "fold_quantize is off";
 }
 
 const cal_pass cal_pass_merged_products = {.refusal = refusal, .run = run};

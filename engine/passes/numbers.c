@@ -37,7 +37,7 @@ static cal_status run(cal_editor *self, cal_error *err)
         float number = numbers[result->id] =
             compute(op->node, numbers[a->id], b ? numbers[b->id] : 0);
         cal_shape shape = {cal_edit_sizes(self, result)->shape.count, {1}};
-        if (isnan(number) || shape.rank < 0 || shape.rank > 1)
+        if (isnan(number) || shape.rank < 0 || shape.rank > 1 || !cal_edit_may_change(self, op))
             continue;
         cal_edit_replace(self, result, cal_edit_floats(self, op, "value", shape, &number));
         self->rewrites++;

@@ -9,8 +9,8 @@ const char *cal_unless_for_npu(const cal_pass_job *job);
  * that cal_unless_simplifying() does. */
 const char *cal_unless_for_cpu(const cal_pass_job *job);
 const char *cal_unless_attending(const cal_pass_job *job);
-/* Only a decoder gains enough to be worth an opset that older runtimes do not load. */
 const char *cal_unless_cpu_decoder(const cal_pass_job *job);
 
-/* The first opset with Attention, RotaryEmbedding and RMSNormalization. */
+/* The first opset with Attention, RotaryEmbedding and RMSNormalization. Only a decoder gains
+ * enough from them to be worth an opset that older runtimes do not load. */
 enum { CAL_TRANSFORMER_OPSET = 23 };

@@ -125,6 +125,17 @@ static cal_status compose(const cal_model *model, json_t *decoder, const json_t 
     return CAL_OK;
 }
 
+/* Some models, such as Phi-3.5, choose all of a run's rotary angles by its last position. */
+static bool reads_alike_in_pieces(const cal_model *model)
+{
+    CAL_OWNED(cal_index) index = cal_index_create(model);
+    CAL_EACH (op, index->ops, index->op_count)
+        if (cal_node_is(op->node, "If") ||
+            (cal_node_is(op->node, "ReduceMax") && cal_equal(op->node->input[0], "position_ids")))
+            return false;
+    return true;
+}
+
 cal_status cal_genai_config(const cal_context *context, const cal_model *model,
                             const json_t *passes, json_t **out, cal_error *err)
 {
@@ -138,8 +149,9 @@ cal_status cal_genai_config(const cal_context *context, const cal_model *model,
         CAL_TRY(cal_companions_load(&companions, "config.json", &settings, err));
         CAL_TRY(compose(model, decoder, (const json_t *[]){generation, settings}, &config, err));
     }
-    json_object_update_missing_new(json_object_get(config, "search"),
-                                   json_pack("{s:i}", "chunk_size", CHUNK_TOKENS));
+    if (reads_alike_in_pieces(model))
+        json_object_update_missing_new(json_object_get(config, "search"),
+                                       json_pack("{s:i}", "chunk_size", CHUNK_TOKENS));
     *out = json_incref(config);
     return CAL_OK;
 }

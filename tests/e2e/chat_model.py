@@ -16,9 +16,10 @@ def ints(*values):
 
 
 class ChatModel(Llama):
-    """A query sees `window` keys, and `ahead` more after its own."""
+    """A query sees `window` keys, and `ahead` more after its own. With `stretches`, all the
+    rotary angles of a run depend on its last position."""
 
-    def __init__(self, shared_heads=2, window=10**6, ahead=0, **sizes):
+    def __init__(self, shared_heads=2, window=10**6, ahead=0, stretches=False, **sizes):
         super().__init__(**sizes)
         self.shared_heads = shared_heads
         mask = self.input("attention_mask", ["N", "seen"], np.int64)
@@ -34,6 +35,9 @@ class ChatModel(Llama):
         self.visible = self.op("And", near, real)
 
         places = self.op("Unsqueeze", self.op("Cast", positions, to=TensorProto.FLOAT), ints(2))
+        if stretches:
+            last = self.op("Cast", self.op("ReduceMax", positions), to=TensorProto.FLOAT)
+            places = self.op("Div", places, self.op("Max", last, 1.0))
         angles = self.op("Mul", places, 1e4 ** -np.linspace(0, 1, HEAD // 2))
         angles = self.op("Concat", angles, angles, axis=-1)
         self.cos, self.sin = (

@@ -230,7 +230,8 @@ def test_models_with_other_inputs_are_refused(daemon):
 def assert_layers_add_up(daemon, job, data):
     """Independent errors add in power, within one output."""
     dataset = daemon.upload_dataset(data)
-    result = daemon.evaluate(job=job["id"], dataset=dataset, sensitivity=True, metric="sqnr")
+    scored = {"metric": "sqnr", "output": next(iter(job["result"]["check"]["outputs"]))}
+    result = daemon.evaluate(job=job["id"], dataset=dataset, sensitivity=True, **scored)
     noises = [layer["drop"] for layer in result["sensitivity"]]
     assert len(noises) >= job["result"]["layers"]["quantized"]
     assert -10 * np.log10(sum(noises)) == pytest.approx(-10 * np.log10(result["drop"]), abs=2)

@@ -72,6 +72,7 @@ def test_the_command_writes_a_folder_with_its_configuration(tmp_path):
         5,
     )
     assert (model["context_length"], model["vocab_size"]) == (64, 256)
+    assert config["search"]["chunk_size"] == 256
     assert (decoder["num_hidden_layers"], decoder["num_key_value_heads"]) == (2, 2)
     written = tmp_path / "result" / decoder["filename"]
     assert written.stat().st_size < 1e6 < written.with_suffix(".onnx_data").stat().st_size
@@ -92,3 +93,8 @@ def test_what_the_library_could_not_run_is_refused(daemon, upload, recipe, cause
     calibration = daemon.calibrate(upload())
     response = daemon.start_quantize(calibration, target="genai", form="stored", **recipe)
     assert cause in daemon.failure(response)["detail"]
+
+
+def test_a_prompt_is_read_whole_if_its_last_position_changes_the_angles(daemon):
+    result = quantize(daemon, ChatModel(stretches=True).build(), **EXACT)
+    assert "chunk_size" not in result.report["genai_config"]["search"]

@@ -78,9 +78,9 @@ def test_encoder(daemon, name):
     assert name.endswith("script") or fired["swapped_axes"] == 2
     assert fired["unread_rows"] == 3 and (name.startswith("vit") or fired["skip_padding"] == 9)
 
-    dynamic = case.quantize(form="dynamic", simplify=True)
-    assert chats.fired(dynamic.report)["merged_products"] == 2
-    assert chats.worst_db(model, dynamic.bytes, others) > 15
+    rotated = case.quantize(rotate=True)
+    assert not name.startswith("vit") or chats.fired(rotated.report)["gains"] >= 2
+    assert chats.worst_db(model, rotated.bytes, others) > 15
 
 
 @pytest.mark.parametrize("name", DECODERS)
