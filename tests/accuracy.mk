@@ -1,5 +1,5 @@
 # Benchmarks on real models. MODELS picks some, and BENCH_ARGS passes options to the script.
-DATA_FOLDER = $(or $(DATA),$(error Set DATA to the folder of imagenet/ and sst2/; see docs/benchmarks.md))
+DATA_FOLDER = $(or $(DATA),$(error Set DATA to the folder of imagenet/ and sst2/; see tests/bench/README.md))
 ZOO := $(DEPS)/models
 RUN_BENCH = CALIBD_BINARY=$(abspath $(BUILD)/calibd) $(ORACLES) tests/bench/$(1).py --folder $(ZOO)
 ACCURACY_MODELS = $(or $(MODELS),resnet18 resnet50 vit distilbert minilm mobilenetv3 yolov8n ocr_cls)

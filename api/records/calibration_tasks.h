@@ -1,5 +1,5 @@
-/* What tasks are told of a calibration; see docs/workers.md. The transaction owns what these
- * return.
+/* What tasks are told of a calibration; see engine/tasks/README.md. The transaction owns what
+ * these return.
  *
  * A task that changes the statistics starts from the calibration's total and carries the revision
  * that it saw. The total that it writes may be kept only while that revision is still current. */

@@ -19,8 +19,8 @@ json_t *cal_upload_task(const cal_upload_source *source); /* the caller owns it 
 void cal_upload_insert(cal_api *api, json_t *document, const cal_upload_source *source,
                        const cal_outcome *outcome);
 
-/* A stored model as tasks name it: an "upload" of docs/workers.md. The transaction owns it. A task
- * that is not given the path is not held up by verifying that file, nor by damage to it. An
+/* A stored model as tasks name it: an "upload" of engine/tasks/README.md. The transaction owns it.
+ * A task that is not given the path is not held up by verifying that file, nor by damage to it. An
  * archive's is always given, since reading data may need the tokenizer in it. */
 json_t *cal_model_for_task(cal_api *api, const json_t *model, bool with_path);
 

@@ -16,7 +16,7 @@ cal_status cal_session_of_upload(const cal_context *context, const cal_model *or
                                  cal_session **out, cal_error *err);
 
 /* Runs the original, which is loaded and freed within the call. `upload` is the object of that name
- * in docs/workers.md. Leaves *out empty for a model with random operators. */
+ * in engine/tasks/README.md. Leaves *out empty for a model with random operators. */
 cal_status cal_reference_run(const cal_context *context, const json_t *upload,
                              const cal_tensors *inputs, cal_reference *out, cal_error *err);
 void cal_reference_clear(cal_reference *reference);

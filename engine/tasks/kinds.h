@@ -1,4 +1,4 @@
-/* One function for each kind of task in docs/workers.md. */
+/* One function for each kind of task in this folder's README.md. */
 #pragma once
 
 #include "engine/graph/model.h"

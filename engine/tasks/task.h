@@ -1,4 +1,4 @@
-/* The engine's front door: one JSON task in, one JSON result and some files out. docs/workers.md
+/* The engine's front door: one JSON task in, one JSON result and some files out. README.md here
  * gives each kind's fields. A task is cancelled by killing its process. */
 #pragma once
 

@@ -34,7 +34,7 @@ def centre_crop(path, side):
 def photographs(data, name, side=224, mean=IMAGENET_MEAN, std=IMAGENET_STD, count=None):
     paths = sorted((data / "imagenet").glob("*.jpg"))
     if not paths:
-        raise SystemExit(f"no photographs in {data / 'imagenet'}; see docs/benchmarks.md")
+        raise SystemExit(f"no photographs in {data / 'imagenet'}; see tests/bench/README.md")
     paths = paths[:: len(paths) // count][:count] if count else paths
     pixels = np.stack([centre_crop(path, side) for path in paths]).astype(np.float32) / 255
     pixels = (pixels - np.float32(mean)) / np.float32(std)

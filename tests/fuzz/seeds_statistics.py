@@ -1,4 +1,4 @@
-"""Statistics files as docs/statistics.md specifies them, less the checksum."""
+"""Statistics files as engine/stats/format.h specifies them, less the checksum."""
 
 import numpy as np
 
