@@ -1,10 +1,8 @@
-"""Runs the examples of docs/python.md, each with the names and files that it takes as given."""
+"""Runs the examples of docs/python.md, with the files, `module` and `loader` of its reader."""
 
 import re
 
 import builders
-import calibd
-import datasets
 import numpy as np
 import onnx
 import pytest
@@ -16,11 +14,6 @@ EXAMPLES = re.findall(
 )
 
 
-def tokenizer(text):
-    ids = [len(word) for word in text.split()]
-    return {"input_ids": ids, "attention_mask": [1] * len(ids)}
-
-
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(1, len(EXAMPLES) + 1))
 def test_the_example_works(example, start_daemon, tmp_path, monkeypatch):
     daemon = start_daemon()
@@ -30,15 +23,7 @@ def test_the_example_works(example, start_daemon, tmp_path, monkeypatch):
     onnx.save(model, "model.onnx")
     for seed, name in enumerate(("data", "more")):
         np.savez(name, **builders.samples(model, 16, seed))
-    given = {
-        "calibd": calibd,
-        "module": Net(),
-        "loader": LOADER,
-        "calibration": calibd.Client().create_calibration(builders.transformer()),
-        "dataset": datasets.Dataset.from_dict({"sentence": ["a few words", "two more"] * 200}),
-        "tokenizer": tokenizer,
-    }
-    exec(example, given)
+    exec(example, {"module": Net(), "loader": LOADER})
     jobs = daemon.get("/v1/jobs").json["items"]
     assert {job["state"] for job in jobs} == {"succeeded"}
     for name in re.findall(r'"(\w+\.\w+\.onnx)"', example):
