@@ -40,7 +40,7 @@ cal_status cal_http_open(const cal_http_target *target, cal_http **out, cal_erro
 {
     CURL *curl = curl_easy_init();
     if (!curl)
-        return cal_fail(err, CAL_INTERNAL, "internal", "cannot start libcurl");
+        return cal_fail(err, CAL_INTERNAL, "internal_error", "cannot start libcurl");
     int length = (int)strlen(target->url);
     while (length > 0 && target->url[length - 1] == '/')
         length--;

@@ -62,7 +62,7 @@ cal_status cal_hub_open(const char *repository, const char *token, cal_hub **out
 {
     CURL *curl = curl_easy_init();
     if (!curl)
-        return cal_fail(err, CAL_INTERNAL, "internal", "cannot start libcurl");
+        return cal_fail(err, CAL_INTERNAL, "internal_error", "cannot start libcurl");
     const char *endpoint = cal_hub_variable(CAL_NAMES("HF_ENDPOINT"));
     char *url = cal_strdup(endpoint ? endpoint : "https://huggingface.co");
     for (size_t length = strlen(url); length && url[length - 1] == '/';)

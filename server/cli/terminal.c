@@ -79,8 +79,9 @@ void cal_print_warnings(const json_t *warnings)
     json_t *warning;
     json_array_foreach (warnings, index, warning) {
         const char *detail = cal_json_string_at(warning, "detail");
-        if (detail)
-            cal_print_line(stderr, "warning: %s", detail);
+        const char *code = cal_json_string_at(warning, "code");
+        if (code && detail)
+            cal_print_line(stderr, "warning: %s: %s", code, detail);
     }
 }
 

@@ -105,7 +105,8 @@ cal_status cal_duckdb_open(const char *label, cal_duckdb **out, cal_error *err)
     CAL_OWNED(cal_duckdb) db = cal_alloc(1, sizeof *db);
     db->label = label;
     if (!start(db))
-        return cal_fail(err, CAL_INTERNAL, "internal", "cannot start DuckDB to read %s", label);
+        return cal_fail(err, CAL_INTERNAL, "internal_error", "cannot start DuckDB to read %s",
+                        label);
     *out = CAL_TAKE(db);
     return CAL_OK;
 }

@@ -46,7 +46,7 @@ cal_status cal_extent_read(cal_extent extent, uint64_t offset, void *out, size_t
                            cal_error *err)
 {
     if (!cal_extent_holds(extent, offset, size_bytes))
-        return cal_fail(err, CAL_INTERNAL, "internal", "a read passed the end of its data");
+        return cal_fail(err, CAL_INTERNAL, "internal_error", "a read passed the end of its data");
     for (size_t done = 0; done < size_bytes;) {
         ssize_t got = pread(extent.fd, (char *)out + done, size_bytes - done,
                             (off_t)(extent.offset + offset + done));
