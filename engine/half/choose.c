@@ -56,12 +56,25 @@ bool cal_half_is_scaled(const cal_half_choice *choice, size_t slot)
     return choice->exponent && (slot == 0 || is_addend(choice->row, slot));
 }
 
+/* A dense layer's weights for one input may be tiny because that input is huge, as with raw columns
+ * of a table. Only samples can show that they do not matter. */
+static bool loses_a_line(const cal_half_choices *self, const cal_op *op, size_t slot)
+{
+    static const double least_normal = 0x1p-14, most_error = 0.01;
+    if (slot != 1 || !cal_node_is_any(op->node, CAL_NAMES("Gemm", "MatMul")) ||
+        !magnitude_of(self, op->inputs[1])->has_faint_line)
+        return false;
+    const cal_magnitude *output = magnitude_of(self, op->outputs[0]);
+    return !output->seen || magnitude_of(self, op->inputs[0])->peak * least_normal >
+                                most_error * cal_magnitude_rms(output);
+}
+
 /* A tiny bias may be lost beside a result that is not tiny. A single tiny number is an epsilon,
  * which is there for the places where the rest is zero. */
 static const char *input_trouble(const cal_half_choices *self, const cal_op *op, size_t slot)
 {
     const cal_magnitude *magnitude = magnitude_of(self, op->inputs[slot]);
-    const char *found = trouble(magnitude);
+    const char *found = loses_a_line(self, op, slot) ? vanishes : trouble(magnitude);
     bool is_bias =
         is_addend(self->ops[op->id].row, slot) && magnitude->fixed && magnitude->count > 1;
     return found == vanishes && is_bias ? NULL : found;
@@ -164,7 +177,7 @@ static int find_exponent(const cal_half_choices *self, const cal_op *op)
         const cal_magnitude *magnitude = magnitude_of(self, op->inputs[slot]);
         if (is_addend(row, slot))
             most = fmax(most, reach(magnitude));
-        else if (trouble(magnitude))
+        else if (input_trouble(self, op, slot))
             return 0;
     }
     if (!output->seen || !(most > 0))
@@ -193,7 +206,8 @@ static bool is_stored_weight(const cal_half_choices *self, const cal_value *valu
         long_axes += magnitude->shape.dims[axis] > 1;
     bool is_weight = value->constant && long_axes > 1 && magnitude->count >= LEAST_WEIGHTS;
     CAL_EACH (use, value->uses, value->use_count)
-        is_weight &= !is_excluded(self, use->op) && !cal_half_needs_exact_input(use->op);
+        is_weight &= !is_excluded(self, use->op) && !cal_half_needs_exact_input(use->op) &&
+                     !loses_a_line(self, use->op, use->slot);
     return is_weight && !trouble(magnitude);
 }
 

@@ -55,6 +55,25 @@ static void add_magnitude(cal_magnitude *sum, const cal_magnitude *part)
         note_shape(sum, &part->shape);
 }
 
+/* A line that is fainter still has died in training. */
+static bool has_faint_line(const cal_tensor *matrix)
+{
+    static const float dead = 1e-12F;
+    size_t rows = (size_t)matrix->shape.dims[0], columns = (size_t)matrix->shape.dims[1];
+    CAL_AUTO float *peaks = cal_alloc(rows + columns + 1, sizeof *peaks);
+    const float *value = matrix->data;
+    for (size_t row = 0; row < rows; row++)
+        for (size_t column = rows; column < rows + columns; column++) {
+            float size = fabsf(*value++);
+            peaks[row] = CAL_MAX(peaks[row], size);
+            peaks[column] = CAL_MAX(peaks[column], size);
+        }
+    CAL_EACH (peak, peaks, rows + columns)
+        if (*peak > dead && *peak < least_normal)
+            return true;
+    return false;
+}
+
 static void measure_constants(const cal_index *index, cal_magnitude *magnitudes)
 {
     CAL_EACH (value, index->values, index->value_count) {
@@ -63,6 +82,7 @@ static void measure_constants(const cal_index *index, cal_magnitude *magnitudes)
             continue;
         cal_tensor view = cal_initializer_view(value->constant);
         add_tensor(&magnitudes[value->id], &view);
+        magnitudes[value->id].has_faint_line = view.shape.rank == 2 && has_faint_line(&view);
     }
     CAL_EACH (op, index->ops, index->op_count) {
         bool fixed = op->node->n_input && !cal_node_is_any(op->node, CAL_NAMES("If", "Loop"));

@@ -9,11 +9,12 @@
 
 typedef struct {
     bool seen;
-    bool fixed;       /* a constant, or computed from constants alone */
-    double peak;      /* the largest magnitude */
-    double loudest;   /* the largest root mean square of a row, along the last axis */
-    double energy;    /* the sum of squares */
-    double subnormal; /* the part of it in values that a device may flush to zero */
+    bool fixed;          /* a constant, or computed from constants alone */
+    bool has_faint_line; /* a constant matrix with a row or a column that is subnormal as a whole */
+    double peak;         /* the largest magnitude */
+    double loudest;      /* the largest root mean square of a row, along the last axis */
+    double energy;       /* the sum of squares */
+    double subnormal;    /* the part of it in values that a device may flush to zero */
     double count;
     cal_shape shape; /* of its largest appearance */
 } cal_magnitude;

@@ -103,6 +103,32 @@ static cal_status name_constant(narrower *self, const cal_value *value, cal_erro
     return CAL_OK;
 }
 
+/* The stored weight of this name, if it is still the layer's own matrix; else NULL. */
+static const cal_value *stored_matrix(const narrower *self, const cal_layer *layer)
+{
+    const cal_value *weight = cal_index_find(self->choices->index, layer->weight->name);
+    return weight && self->choices->stored[weight->id] && weight->shape.rank == 2 &&
+                   !cal_order_moves(&self->orders[weight->id])
+               ? weight
+               : NULL;
+}
+
+/* Exporters write a tied table a second time, transposed. The runtime does that as it loads. */
+static void store_ties_once(narrower *self)
+{
+    const cal_network *network = self->choices->plan->network;
+    CAL_EACH (layer, network->layers, network->layer_count) {
+        const cal_value *first = layer->transposed ? stored_matrix(self, layer->first_tied) : NULL;
+        const cal_value *copy = first ? stored_matrix(self, layer) : NULL;
+        if (!copy || copy == first || first->graph != self->model->proto->graph)
+            continue;
+        const char *name = self->names[copy->id][CAL_WIDTH_16] =
+            fresh_name(self, copy->name, CAL_WIDTH_16);
+        cal_graph_add_node(self->model, copy->graph, "Transpose",
+                           CAL_NAMES(self->names[first->id][CAL_WIDTH_16]), name);
+    }
+}
+
 static void rename_output(narrower *self, const cal_value *value, const char *name)
 {
     const cal_op *op = value->producer;
@@ -249,6 +275,7 @@ cal_status cal_half_narrow(const cal_plan *plan, bool float_interface, cal_model
             CAL_TRY(name_constant(&self, value, err));
         else if (value->dtype == CAL_F32)
             name_tensor(&self, value);
+    store_ties_once(&self);
     CAL_EACH (op, index->ops, index->op_count)
         rewrite_op(&self, op);
     declare_types(&self);

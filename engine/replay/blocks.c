@@ -3,6 +3,7 @@
 #include "engine/base/file.h"
 #include "engine/base/parallel.h"
 #include "engine/base/text.h"
+#include "engine/graph/edit.h"
 #include "engine/graph/slice.h"
 #include "engine/replay/large.h"
 #include "engine/runtime/tap.h"
@@ -161,10 +162,26 @@ static cal_status run_batch(void *user, int thread, size_t batch, cal_error *err
     return CAL_OK;
 }
 
+/* A block leaves out what only the whole model gives, and so would lose a branch that has taps. */
+static void keep_unread_branches(cal_model *model)
+{
+    cal_graph *graph = model->proto->graph;
+    CAL_OWNED(cal_index) index = cal_index_create(model);
+    CAL_EACH (op, index->ops, index->op_count) {
+        const cal_value *result = op->node->n_output ? op->outputs[0] : NULL;
+        if (result && op->graph == graph && !result->use_count && !result->is_output &&
+            cal_node_is_any(op->node, CAL_NAMES("If", "Loop", "Scan")))
+            CAL_APPEND(model, graph, output,
+                       cal_value_info_create(model, result->name, CAL_UNDEFINED, NULL));
+    }
+}
+
 static cal_status run(cal_cursor *cursor, const cal_model *block, size_t end,
                       const cal_cursor_taps *taps, cal_error *err)
 {
     CAL_OWNED(cal_model) model = cal_model_clone(block);
+    if (!end)
+        keep_unread_branches(model);
     if (taps && taps->count)
         CAL_TRY(cal_taps_insert(model, taps->names, taps->count, err));
     CAL_OWNED(cal_session) session = NULL;

@@ -49,6 +49,16 @@ def cancelling_sum():
     return with_samples(g.model({g.op("MatMul", lifted, weight, name="cancelling"): ROWS}))
 
 
+def raw_columns():
+    """The first layer's weights undo columns of very different sizes, and some are tiny."""
+    g = Graph(opset=17)
+    sizes = np.geomspace(1e-2, 1e6, WIDTH)
+    weight = g.rng.standard_normal((WIDTH, WIDTH)) / sizes[:, None] / 8
+    x = g.op("Relu", g.op("MatMul", g.input("x", ROWS), weight))
+    model, fitted, judged = with_samples(g.model({product(g, x): ROWS}))
+    return model, {"x": np.float32(fitted["x"] * sizes)}, {"x": np.float32(judged["x"] * sizes)}
+
+
 def wide_pool():
     """A mean of values near 100, whose sum is far over the limit."""
     g = Graph(opset=17)
@@ -102,6 +112,7 @@ TRAPS = [
     loud_stream,
     faint_signal,
     cancelling_sum,
+    raw_columns,
     wide_pool,
     unseen_padding,
     late_positions,

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from builders import Graph, dense_net, run, samples, sqnr_db, transformer
-from float16_traps import ROWS, TRAPS, branches, loud_stream, product
+from float16_traps import ROWS, TRAPS, branches, loud_stream, product, raw_columns
 from harness import run_calibd
 from llama import Llama
 
@@ -121,6 +121,12 @@ def test_other_targets_compute_in_float16_on_quantized_weights(daemon, target, w
     assert result.report["check"]["sqnr_db"] > (35 if weights == "int8" else 14)
 
 
+def test_without_data_tiny_weights_for_one_input_stay_float32(daemon):
+    model, _, judged = raw_columns()
+    result = daemon.quantize(daemon.calibrate(model), weights="float16")
+    assert sqnr_db(*(run(it, judged).popitem()[1] for it in (model, result.model))) > 60
+
+
 def test_a_scope_keeps_a_layer_and_its_weight_in_float32(daemon):
     model = dense_net(sizes=(32, 64, 32))
     calibration = daemon.calibrate(model, samples(model))
@@ -147,6 +153,21 @@ def test_a_decoder_gets_packed_operators_and_the_cache_that_is_asked_for(
     assert not found.keys() & {"DequantizeLinear", "QuantizeLinear", "Sum"}
     types = [port.type.tensor_type.elem_type for port in [*graph.output, *graph.input[1:]]]
     assert types == [onnx.TensorProto.FLOAT] + [getattr(onnx.TensorProto, dtype)] * 4
+
+
+def test_four_bits_reach_the_layers_in_a_last_branch(daemon):
+    model, fitted, _ = branches()
+    recipe = {"target": "webgpu", "weights": "int4", "rounding": "sequential"}
+    assert (
+        daemon.quantize(daemon.calibrate(model, fitted), **recipe).report["check"]["sqnr_db"] > 14
+    )
+
+
+def test_a_tied_table_is_stored_once(daemon, decoder):
+    result = daemon.quantize(decoder, **FP16)
+    shapes = [sorted(it.dims) for it in onnx.load_from_string(result.model).graph.initializer]
+    assert shapes.count([64, 128]) == 1
+    assert result.report["check"]["sqnr_db"] > 40
 
 
 def test_a_size_budget_mixes_four_and_eight_bits(daemon, decoder):
