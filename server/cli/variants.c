@@ -10,15 +10,12 @@
 #include <onnx.pb-c.h>
 #include <string.h>
 
-/* On MiniLM, zero points cost 2% in size and gain half a decibel on text that was not fitted. */
-#define FOUR_BITS "\"weights\": {\"dtype\": \"int4\", \"symmetric\": false}"
-
 static const cal_variant all_variants[CAL_VARIANT_COUNT] = {
     {"fp32", "", NULL},
     {"q8", "_quantized", "{}"},
     {"fp16", "_fp16", "{\"target\": \"webgpu\", \"weights\": \"float16\", \"cache\": \"float16\"}"},
-    {"q4", "_q4", "{\"target\": \"webgpu\", " FOUR_BITS ", \"activations\": \"float\"}"},
-    {"q4f16", "_q4f16", "{\"target\": \"webgpu\", " FOUR_BITS ", \"cache\": \"float16\"}"},
+    {"q4", "_q4", "{\"target\": \"webgpu\", \"weights\": \"int4\", \"activations\": \"float\"}"},
+    {"q4f16", "_q4f16", "{\"target\": \"webgpu\", \"weights\": \"int4\", \"cache\": \"float16\"}"},
 };
 
 static const cal_variant *find_variant(const cal_variants *variants, const char *name)
