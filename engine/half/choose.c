@@ -14,6 +14,7 @@ static const double margin = 4;
 static const double most_subnormal_share = 1e-4, least_rms = 0x1p-10;
 
 enum {
+    MOST_MOVES = 4,
     LEAST_WEIGHTS = 256, /* fewer do not repay a cast */
     MOST_EXPONENT = 14,  /* both 2^14 and 2^-14 are normal */
     SPARE_BITS = 4,      /* that a product which is scaled up leaves unused */
@@ -197,6 +198,18 @@ static bool is_excluded(const cal_half_choices *self, const cal_op *op)
     return planned && plan->choices[planned->id].excluded;
 }
 
+/* Also through a few operators that only move its values, as with a table of phases. */
+static bool must_be_exact(const cal_value *value, int moves)
+{
+    CAL_EACH (use, value->uses, value->use_count) {
+        const cal_half_operator *row = cal_half_operator_of(use->op);
+        if (cal_half_needs_exact_input(use->op) || (moves && row && row->role == CAL_HALF_MOVES &&
+                                                    must_be_exact(use->op->outputs[0], moves - 1)))
+            return true;
+    }
+    return false;
+}
+
 /* A matrix, a kernel or a table. Vectors are small, and may hold what must stay exact. */
 static bool is_stored_weight(const cal_half_choices *self, const cal_value *value)
 {
@@ -206,9 +219,8 @@ static bool is_stored_weight(const cal_half_choices *self, const cal_value *valu
         long_axes += magnitude->shape.dims[axis] > 1;
     bool is_weight = value->constant && long_axes > 1 && magnitude->count >= LEAST_WEIGHTS;
     CAL_EACH (use, value->uses, value->use_count)
-        is_weight &= !is_excluded(self, use->op) && !cal_half_needs_exact_input(use->op) &&
-                     !loses_a_line(self, use->op, use->slot);
-    return is_weight && !trouble(magnitude);
+        is_weight &= !is_excluded(self, use->op) && !loses_a_line(self, use->op, use->slot);
+    return is_weight && !trouble(magnitude) && !must_be_exact(value, MOST_MOVES);
 }
 
 /* Whether it takes rows of a stored weight, or turns one that it need not widen first. */

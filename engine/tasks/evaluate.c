@@ -5,6 +5,7 @@
 #include "engine/check/sensitivity.h"
 #include "engine/check/stream.h"
 #include "engine/check/twin.h"
+#include "engine/half/ports.h"
 #include "engine/prepare/prepared.h"
 #include "engine/prepare/upload.h"
 #include "engine/replay/large.h"
@@ -174,6 +175,7 @@ cal_status cal_task_evaluate(cal_task *task, cal_error *err)
                             err));
     CAL_TRY(cal_upload_open(work.reference_source, task->context.scratch, limits, &work.reference,
                             err));
+    cal_half_widen_ports(work.candidate.model, work.reference.model);
     CAL_TRY(check_same_inputs(&work, err));
     json_auto_t *result = NULL;
     CAL_TRY(score(&work, &result, err));

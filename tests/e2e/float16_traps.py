@@ -89,6 +89,15 @@ def late_positions():
     return model, fitted, judged
 
 
+def table_of_phases():
+    """The same phases, looked up."""
+    g = Graph(opset=17)
+    table = np.outer(np.arange(50) * 100, np.geomspace(1, 0.01, WIDTH))
+    phases = g.op("Gather", table, g.input("positions", ["N", 4], np.int64))
+    x = g.op("Mul", product(g, g.input("x", ROWS)), g.op("Cos", phases))
+    return with_samples(g.model({product(g, x): ROWS}))
+
+
 def branches():
     """Both branches read one weight, and the fitted samples take only the first."""
     g = Graph(opset=17)
@@ -116,6 +125,7 @@ TRAPS = [
     wide_pool,
     unseen_padding,
     late_positions,
+    table_of_phases,
     branches,
     convolutions,
 ]

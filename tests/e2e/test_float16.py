@@ -153,6 +153,8 @@ def test_a_decoder_gets_packed_operators_and_the_cache_that_is_asked_for(
     assert not found.keys() & {"DequantizeLinear", "QuantizeLinear", "Sum"}
     types = [port.type.tensor_type.elem_type for port in [*graph.output, *graph.input[1:]]]
     assert types == [onnx.TensorProto.FLOAT] + [getattr(onnx.TensorProto, dtype)] * 4
+    held_out = daemon.upload_dataset({"input_ids": np.arange(64).reshape(4, 16)})
+    assert daemon.evaluate(job=result.job["id"], dataset=held_out)["sqnr_db"] > 25
 
 
 def test_four_bits_reach_the_layers_in_a_last_branch(daemon):
