@@ -1,6 +1,7 @@
 """The layout of one exported benchmark model. zoo.py writes it and the benchmarks read it.
 
 model.onnx       the float model, with a free first axis
+published.onnx   the quantized file that the hub has beside it, if there is one
 calibration.npz  what quantizers may see
 heldout.npz      what results are scored on, with heldout-labels.npy if there are labels
 tuning.npz       a third split for trying ideas, where the data allows (tuning-labels.npy)
@@ -44,6 +45,7 @@ class Case:
         self.name = name
         self.folder = Path(models_folder) / name
         self.model = self.folder / "model.onnx"
+        self.published = self.folder / "published.onnx"
         self.calibration = self.folder / "calibration.npz"
         about = self.folder / "about.json"
         if not about.exists():

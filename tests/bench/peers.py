@@ -84,13 +84,13 @@ def ort_quantize_static(preprocessed, feeds, output, method, chunk=None, **setti
 
 
 def ort_quantize_dynamic(model, output):
-    """With its defaults. They need no newer opset, but do need Constant nodes to be folded."""
+    """With a scale for each channel. It needs no newer opset, but needs Constant nodes folded."""
     quantization.quant_pre_process(model, output, skip_symbolic_shape=True)
     try:
-        quantization.quantize_dynamic(output, output)
+        quantization.quantize_dynamic(output, output, per_channel=True)
     except ValueError:  # a weight that only the fuller preparation folds
         ort_preprocess(model, output)
-        quantization.quantize_dynamic(output, output)
+        quantization.quantize_dynamic(output, output, per_channel=True)
 
 
 def ort_calibrate(preprocessed, feeds, method, operators):

@@ -1,5 +1,5 @@
 """Quantizes real exports with calibd and with onnxruntime's quantize_dynamic, and prints the size,
-speed and accuracy of each result as Markdown.
+speed and accuracy of each result as Markdown, with those of the hub's own quantized file.
 
 Exits with 1 if calibd fails on a model, or misses one of its bars.
 """
@@ -64,7 +64,7 @@ class Comparison:
     def run(self, path):
         return measure.run(path, self.split, self.case.fit)
 
-    def print_row(self, title, path, seconds):
+    def print_row(self, title, path, seconds=None):
         size_bytes, accuracy = path.stat().st_size, ["", ""]
         [speedup] = measure.speedups(self.original, [path], self.feed)
         figures = Figures(100 * size_bytes / self.case.model.stat().st_size, speedup)
@@ -73,7 +73,8 @@ class Comparison:
             figures.agreement, figures.sqnr_db = quality.agreement, quality.sqnr_db
             accuracy = [f"{quality.agreement:.2f}", f"{quality.sqnr_db:.1f}"]
         cost = [f"{size_bytes / 1e6:.3g}", f"{figures.size:.0f}%", f"{speedup:.2f}x"]
-        tables.print_cells([self.case.title, title, *cost, *accuracy, f"{seconds:.1f}"])
+        took = "" if seconds is None else f"{seconds:.1f}"
+        tables.print_cells([self.case.title, title, *cost, *accuracy, took])
         return figures
 
     def print_failure(self, title, error):
@@ -116,6 +117,8 @@ def try_both(case, folder):
         try_quantize_dynamic(comparison, folder)
     except Exception as error:
         comparison.print_failure("`quantize_dynamic`", error)
+    if case.published.exists():
+        comparison.print_row("the hub's `model_quantized.onnx`", case.published)
     return met
 
 

@@ -108,6 +108,8 @@ def mobilenetv3(_data, path):
 def minilm(data, path):
     name = "Xenova/all-MiniLM-L6-v2"
     shutil.copyfile(hf_hub_download(name, "onnx/model.onnx"), path)
+    published = hf_hub_download(name, "onnx/model_quantized.onnx")
+    shutil.copyfile(published, path.with_name("published.onnx"))
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_file=hf_hub_download(name, "tokenizer.json"), pad_token="[PAD]"
     )

@@ -1,4 +1,4 @@
-"""Size budgets and the frontier, and the search beside an exhaustive one."""
+"""Budgets of size and speed, and the frontier, and the search beside an exhaustive one."""
 
 import itertools
 import re
@@ -96,9 +96,29 @@ def test_two_budgets_are_both_met_or_the_needed_size_is_named(daemon, uneven):
     assert result.report["accuracy"]["drop"] <= 1e-4
 
 
+def test_time_to_spare_buys_accuracy_within_the_size(uneven):
+    _, default_db = figures(uneven, uneven.quantize())
+    ample = {"min_speedup": 0.01}
+    result = uneven.quantize(speed=ample)
+    assert figures(uneven, result)[1] > default_db - 0.1
+    assert uneven.quantize(**result.report["recipe"]).bytes == result.bytes
+    small = uneven.quantize(speed=ample, size={"max_ratio": 0.235})
+    assert len(small.bytes) <= 0.235 * small.report["float_size_bytes"]
+
+
+def test_a_speed_that_cannot_be_met_names_the_best(uneven):
+    problem = uneven.refusal(speed={"min_speedup": 90})
+    assert problem["code"] == "speed_not_met" and "ran at" in problem["detail"]
+
+
+def test_the_shares_of_the_remaining_time_are_in_order(uneven):
+    shares = [part["share"] for part in uneven.quantize().report["time_shares"]]
+    assert shares == sorted(shares, reverse=True) and 0.8 < sum(shares) < 1.01
+
+
 def test_each_point_of_the_frontier_is_built_by_its_recipe(uneven):
-    assert "frontier" not in uneven.quantize().report
-    result = uneven.quantize(frontier=True)
+    plain, result = uneven.quantize(), uneven.quantize(frontier=True)
+    assert "frontier" not in plain.report and plain.bytes == result.bytes
     points = result.report["frontier"]
     assert len(points) >= 4
     for key in ("size_bytes", "sqnr_db"):

@@ -49,7 +49,13 @@ def stored_values(result, dtype):
 
 @pytest.mark.parametrize(
     ("form", "kernels", "least_db"),
-    [("static", 1, 28), ("dynamic", 1, 28), ("blocked", 1, 15), ("stored", 0, 36)],
+    [
+        ("static", 1, 28),
+        ("dynamic", 1, 28),
+        ("rowwise", 1, 28),
+        ("blocked", 1, 15),
+        ("stored", 0, 36),
+    ],
 )
 def test_one_form_serves_every_layer(wide, form, kernels, least_db):
     result = wide.quantize(form=form)
@@ -121,6 +127,20 @@ def test_a_tied_weight_is_stored_once(tied, recipe, dtype):
     assert result.layers["head"]["integer_kernel"]
     assert result.layers["table"]["form"] == "table"
     assert result.sqnr_db(tied.model, tied.data, fused=True) > (28 if dtype == "int8" else 14)
+
+
+def test_layers_that_share_a_weight_move_together(tied):
+    result = tied.quantize(size={"max_ratio": 0.11})
+    table, head = (result.layers[name]["weight"] for name in ("table", "head"))
+    assert table["dtype"] == head["dtype"] != "int8"
+
+
+def test_keep_float_is_read_as_layers_and_not_written(wide):
+    assert wide.quantize(keep_float=[]).bytes == wide.quantize().bytes
+    name = next(iter(forms(wide.plain())))
+    result = wide.plain(keep_float=[name])
+    assert result.layers[name]["form"] == "float" and "keep_float" not in result.report["recipe"]
+    assert wide.quantize(**result.report["recipe"]).bytes == result.bytes
 
 
 def test_a_kernel_that_the_runtime_does_not_give_is_not_counted(wide):
