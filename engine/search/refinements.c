@@ -189,7 +189,7 @@ static cal_status try_refinement(cal_search *search, const struct refinement *it
     if (!search->judge)
         untried = "there are no samples to try it on";
     else if (!untried && quality_db >= CAL_EXACT_DB)
-        untried = "the outputs are within 50 dB of float already, so nothing else was tried";
+        untried = "the SQNR is over 50 dB already";
     const cal_rescaling *rescaling = NULL;
     if (!untried && it->propose == rescale)
         CAL_TRY(cal_builder_rescaling(search->builder, &recipe, &rescaling, err));
