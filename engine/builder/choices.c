@@ -58,11 +58,15 @@ cal_settings cal_choices_weights(cal_form form, const cal_form_offer *given)
         return weights;
     weights.group_size = CAL_DEFAULT_GROUP_SIZE;
     bool on_device = recipe->target->provider;
-    if ((given->rotation || on_device) && weights.type->bits < 8 && !recipe->target->genai) {
+    bool is_tied_table = layer->first_tied && layer->first_tied->kind == &cal_kind_table;
+    if (recipe->target->genai) {
+        /* MatMulNBits is half as fast with smaller groups. Zero points cost it an eighth without
+         * VNNI, which only a table that the last layer shares repays. */
+        weights.symmetric = cal_choice_or(weights.symmetric, !is_tied_table);
+    } else if ((given->rotation || on_device) && weights.type->bits < 8) {
         /* A table that the last layer shares makes errors twice, and loses more than any other. No
          * table's rounding is compensated, and a device gathers small groups as fast. */
-        if ((layer->first_tied && layer->first_tied->kind == &cal_kind_table) ||
-            (on_device && layer->kind == &cal_kind_table))
+        if (is_tied_table || (on_device && layer->kind == &cal_kind_table))
             weights.group_size /= 2;
         weights.symmetric = cal_choice_or(weights.symmetric, false);
     }

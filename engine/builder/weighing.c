@@ -258,7 +258,9 @@ static cal_status weigh_layer(step *self, const cal_layer *layer, cal_error *err
             return CAL_OK;
         }
     }
-    return find_or_make(self, layer, &spec, err);
+    CAL_TRY(find_or_make(self, layer, &spec, err));
+    cal_model_page_out(plan->network->model);
+    return CAL_OK;
 }
 
 static cal_status weigh_leaders(step *self, const cal_patches *patches, cal_error *err)

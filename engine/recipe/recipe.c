@@ -60,18 +60,13 @@ static void settle_float16(const cal_fields *fields, cal_recipe *recipe)
     activations->float16 = only_floats;
 }
 
-/* Four bits are chosen there to decode quickly in little memory. MatMulNBits is a third slower with
- * zero points or with groups of 16, and any other kernel would widen the weights as it loads. */
+/* Four bits are chosen there to decode quickly in little memory, and any kernel but MatMulNBits
+ * would widen them as it loads. */
 static void settle_genai(cal_recipe *recipe)
 {
-    enum { FAST_GROUP_SIZE = 32 };
-    cal_settings *weights = &recipe->weights;
-    if (!recipe->target->genai || !weights->type || weights->type->dtype != CAL_I4)
-        return;
-    weights->symmetric = cal_choice_or(weights->symmetric, true);
-    if (!weights->group_size && weights->per_channel == CAL_OPEN)
-        weights->group_size = FAST_GROUP_SIZE;
-    if (cal_settings_are_open(&recipe->activations))
+    const cal_qtype *type = recipe->weights.type;
+    if (recipe->target->genai && type && type->dtype == CAL_I4 &&
+        cal_settings_are_open(&recipe->activations))
         recipe->activations.precision = CAL_PRECISION_FLOAT;
 }
 

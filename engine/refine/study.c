@@ -170,8 +170,12 @@ static cal_status replay(const cal_study_request *request, cal_study *study, cal
     self.slots = CAL_UNSEEN_ROWS;
     if (any_dense && request->unseen->count)
         CAL_TRY(run_waves(&self, probe, request->unseen, wave, err));
-    return cal_parallel_for(request->context->threads, study->list.count, measure_bases, &self,
-                            err);
+    /* The bases are measured on the weights, of which the session holds a copy. */
+    cal_probe_free(CAL_TAKE(probe));
+    CAL_TRY(
+        cal_parallel_for(request->context->threads, study->list.count, measure_bases, &self, err));
+    cal_model_page_out(request->network->model);
+    return CAL_OK;
 }
 
 cal_status cal_study_create(const cal_study_request *request, cal_study **out, cal_error *err)

@@ -212,9 +212,12 @@ void cal_noise_estimate(cal_menu *menu)
         all += reach_of(unit);
         count += reach_of(unit) > 0;
     }
-    CAL_EACH (unit, menu->units, menu->unit_count)
-        if (reach_of(unit) > 0)
-            estimate_unit(menu, unit, sqrt(count) * reach_of(unit) / all);
+    CAL_EACH (unit, menu->units, menu->unit_count) {
+        if (!(reach_of(unit) > 0))
+            continue;
+        estimate_unit(menu, unit, sqrt(count) * reach_of(unit) / all);
+        cal_model_page_out(menu->float_model->network->model);
+    }
 }
 
 cal_probe_error cal_noise_of_probe(const cal_unit *unit, double *by_row)

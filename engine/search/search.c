@@ -267,12 +267,17 @@ static cal_status price_result(cal_search *search, cal_error *err)
     return CAL_OK;
 }
 
+cal_status cal_search_open(cal_search *search, cal_error *err)
+{
+    CAL_TRY(
+        cal_build_placement(search->builder, &search->builder->inputs->asked, &search->asked, err));
+    CAL_TRY(check_feasible(search->asked, err));
+    return open_judge(search, err);
+}
+
 cal_status cal_search_start(cal_search *search, cal_error *err)
 {
     const cal_inputs *inputs = search->builder->inputs;
-    CAL_TRY(cal_build_placement(search->builder, &inputs->asked, &search->asked, err));
-    CAL_TRY(check_feasible(search->asked, err));
-    CAL_TRY(open_judge(search, err));
     CAL_TRY(cal_survey(inputs, &search->builder->replay.samples, &search->workload, err));
     search->is_large = cal_survey_is_large(inputs);
     search->integer_time = integer_margin;

@@ -79,7 +79,11 @@ typedef struct {
 
 void cal_search_clear(cal_search *search);
 
-/* Steps 1 to 3, for a search that is zero but for the builder and the findings. */
+/* Checks the recipe and makes the judge, for a search that is zero but for the builder and the
+ * findings. */
+cal_status cal_search_open(cal_search *search, cal_error *err);
+
+/* Steps 1 to 3. */
 cal_status cal_search_start(cal_search *search, cal_error *err);
 /* Steps 4 to 6. `anew` gives up the result, which has options that were withdrawn since. */
 cal_status cal_search_settle(cal_search *search, bool anew, cal_error *err);

@@ -115,6 +115,7 @@ static cal_status solve(cal_solution *out, cal_error *err)
     cal_findings *findings = &out->findings;
     const cal_recipe *asked = &builder->inputs->asked;
     cal_search *search = &out->search;
+    CAL_TRY(cal_search_start(search, err));
     CAL_TRY(cal_search_settle(search, false, err));
     CAL_TRY(write_model(out, err));
     for (int round = 1; round < MOST_ROUNDS && withdraw_unconfirmed(out); round++) {
@@ -166,7 +167,7 @@ static cal_status start(cal_context *context, const json_t *request, cal_map *dr
     CAL_TRY(rehearse(self->inputs, err));
     self->builder = cal_builder_create(self->inputs);
     self->search = (cal_search){.builder = self->builder, .findings = &self->findings};
-    CAL_TRY(cal_search_start(&self->search, err));
+    CAL_TRY(cal_search_open(&self->search, err));
     return self->search.judge && !dropped->count
                ? cal_verify_float_passes(self->inputs, self->search.judge, dropped, err)
                : CAL_OK;

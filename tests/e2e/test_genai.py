@@ -44,11 +44,11 @@ def test_a_padded_prompt_gives_the_logits_of_its_own_last_token(daemon):
     assert sqnr_db(run(model, feed)["logits"][[0, 1], [2, 7]], actual[:, 0]) > 60
 
 
-def test_four_bits_are_symmetric_and_the_table_is_the_heads(daemon):
+def test_four_bits_come_in_groups_of_32_and_the_table_is_the_heads(daemon):
     result = quantize(daemon, ChatModel().build(), target="genai", weights="int4")
     graph = onnx.load_from_string(result.model).graph
     products = [node for node in graph.node if node.op_type == "MatMulNBits"]
-    assert len(products) == 2 * 4 + 1 and all(len(node.input) == 3 for node in products)
+    assert [len(node.input) > 3 for node in products] == [False] * 2 * 4 + [True]
     sizes = {node["block_size"] for node in attributes(result, "MatMulNBits")}
     assert sizes == {attributes(result, "GatherBlockQuantized")[0]["block_size"]} == {32}
     assert result.report["check"]["sqnr_db"] > 10
