@@ -188,6 +188,11 @@ static bool may_have_side(const cal_menu_request *request, const cal_unit *unit,
                                 unit->layer->columns % CAL_MOST_ROTATION_SIDE == 0
                             ? CAL_MOST_ROTATION_SIDE
                             : 0);
+    /* With one scale for each channel, few bits gain more by the widest mix than their estimate
+     * shows. */
+    if (option->narrow && request->rotates && cal_form_spec_of(option->form)->scales_input &&
+        unit->layer->columns % CAL_MOST_ROTATION_SIDE == 0)
+        return side == CAL_MOST_ROTATION_SIDE;
     /* A weight of eight bits that meets floats has little noise to lose. */
     bool gains = !cal_form_spec_of(option->form)->loads_floats ||
                  cal_qtype_stored_bits(option->weights.type) < 8;

@@ -38,7 +38,10 @@ def each(**entry):
 def test_the_default_keeps_outliers_in_integers_whatever_the_batch(case):
     result = case.quantize()
     assert result.report["integer_kernel_share"] == 1
-    assert fresh_db(case, result) > fresh_db(case, case.quantize(form="dynamic", check=False)) + 6
+    assert (
+        fresh_db(case, result)
+        > fresh_db(case, case.quantize(form="dynamic", rotate=False, smooth_quant=False)) + 6
+    )
     quiet, loud = tokens(1, 3)["x"], tokens(1, 4, 20)["x"]
     alone = run(result.bytes, {"x": quiet}, True)["y"]
     together = run(result.bytes, {"x": np.concatenate([quiet, loud])}, True)["y"]
