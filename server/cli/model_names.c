@@ -50,8 +50,11 @@ bool cal_is_variant(const char *name, const cal_name_list *names)
 {
     if (!cal_is_model_name(name))
         return false;
-    CAL_AUTO char *plain = cal_format("%.*s.onnx", (int)cal_model_stem_length(name), name);
-    return !cal_equal(plain, name) && cal_name_list_has(names, plain);
+    int stem_length = (int)cal_model_stem_length(name);
+    CAL_AUTO char *plain = cal_format("%.*s.onnx", stem_length, name);
+    CAL_AUTO char *half = cal_format("%.*s_fp16.onnx", stem_length, name);
+    return name[stem_length] == '_' && (cal_name_list_has(names, plain) ||
+                                        (!cal_equal(half, name) && cal_name_list_has(names, half)));
 }
 
 /* The transformer is a module too, but its folder holds the ONNX files that replace its weights. */

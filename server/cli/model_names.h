@@ -12,7 +12,8 @@ size_t cal_model_stem_length(const char *name);
 
 bool cal_is_float16_name(const char *name);
 
-/* Whether it is a variant of another model among `names`. */
+/* Whether it is a variant of another model among `names`. Where there is no float32 model, the
+ * float16 one is the original. */
 bool cal_is_variant(const char *name, const cal_name_list *names);
 
 /* Whether it holds weights for another framework that no loader of the ONNX files needs. `modules`

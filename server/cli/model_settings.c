@@ -7,6 +7,7 @@
 #include "server/cli/decoder_prompt.h"
 #include "server/cli/local_files.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <string.h>
 
@@ -91,6 +92,19 @@ static const char *task_of(const json_t *config)
                                                      : "feature-extraction";
 }
 
+/* The text as one word of a shell's command. The caller frees it. */
+static char *shell_word(const char *text)
+{
+    char *word = cal_alloc(strlen(text) + 1, strlen("'\\''")), *end = stpcpy(word, "'");
+    bool is_plain = true;
+    for (const char *at = text; *at; at++) {
+        is_plain &= isalnum((unsigned char)*at) || strchr("._-/", *at);
+        end = *at == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, at, 1);
+    }
+    stpcpy(is_plain ? word : end, is_plain ? text : "'");
+    return word;
+}
+
 cal_status cal_fail_without_onnx(const char *folder, const char *repository, cal_error *err)
 {
     json_auto_t *config = NULL;
@@ -99,10 +113,10 @@ cal_status cal_fail_without_onnx(const char *folder, const char *repository, cal
         return cal_fail(err, CAL_INVALID, "invalid_model", "'%s' holds no .onnx file%s", name,
                         repository ? ", and no config.json to export one from"
                                    : "; MODEL comes before DATA");
-    const char *quote = strpbrk(name, " ()&;") ? "'" : "";
+    CAL_AUTO char *word = shell_word(name);
     return cal_fail(err, CAL_INVALID, "invalid_model",
                     "'%s' holds no .onnx file; export it, and give that folder as MODEL: pip "
-                    "install 'optimum-onnx[onnxruntime]' && optimum-cli export onnx --model %s%s%s "
+                    "install 'optimum-onnx[onnxruntime]' && optimum-cli export onnx --model %s "
                     "--task %s exported/",
-                    name, quote, name, quote, task_of(config));
+                    name, word, task_of(config));
 }

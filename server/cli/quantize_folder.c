@@ -182,8 +182,9 @@ static void print_results(const writer *self)
             cal_print_summary("Wrote", path, result);
         for (size_t i = 0; i < json_array_size(warnings); i++) {
             const char *detail = cal_json_string_at(json_array_get(warnings, i), "detail");
-            if (detail && !json_object_get(shown, detail))
-                cal_print_line(stderr, "warning: %s: %s", name, detail);
+            const char *code = cal_json_string_at(json_array_get(warnings, i), "code");
+            if (code && detail && !json_object_get(shown, detail))
+                cal_print_line(stderr, "warning: %s: %s: %s", code, name, detail);
             json_object_set_new(shown, detail, json_true());
         }
     }
@@ -203,12 +204,13 @@ cal_status cal_quantize_folder(const cal_folder_request *request, cal_error *err
     const cal_model_folder *folder = request->folder;
     bool keeps_variants = !request->variants->count;
     CAL_SCOPED(writer) self = {.request = request, .results = json_array()};
+    /* These come first, so that a stray file cannot replace a result's external data. */
+    CAL_EACH (name, folder->others.items, folder->others.count)
+        CAL_TRY(copy_file(&self, *name, *name, err));
     CAL_EACH (model, request->run->models, request->run->count)
         CAL_TRY(cal_run_model_blame(model, write_model(&self, model, err), err));
     CAL_EACH (name, folder->variants.items, keeps_variants ? folder->variants.count : 0)
         CAL_TRY(copy_model(&self, *name, *name, err));
-    CAL_EACH (name, folder->others.items, folder->others.count)
-        CAL_TRY(copy_file(&self, *name, *name, err));
     CAL_TRY(update_config(&self, err));
     CAL_TRY(write_genai_config(&self, err));
     CAL_TRY(cal_output_folder_publish(request->output, err));

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import numpy as np
 import onnx
@@ -249,6 +250,7 @@ def test_one_calibration_gives_the_variants_under_the_loaders_names(start_daemon
     daemon = start_daemon()
     with_external_data(tmp_path / "m", "net.onnx", "weights")
     write(tmp_path, {"m/net_q4.onnx": dense_net(), "m/config.json": {"a": 1}, "x.npy": rows()})
+    write(tmp_path, {"m/onnx/model.onnx_data": "left by an earlier export"})
     flags = ("--variants", "fp32,q8", "--url", daemon.url, *QUICK)
     done = quantize(model, "x.npy", "-o", "out", *flags, cwd=tmp_path)
     out = tmp_path / "out"
@@ -266,6 +268,20 @@ def test_one_calibration_gives_the_variants_under_the_loaders_names(start_daemon
     table = done.stdout.splitlines()[1:3]
     assert "the original" in table[0] and "SQNR" in table[1]
     assert len(daemon.get("/v1/calibrations").json["items"]) == 1
+
+
+def test_without_float32_the_float16_model_is_the_original_of_the_variants(tmp_path):
+    write(tmp_path, {"m/onnx/model_fp16.onnx": dense_net(), "x.npy": rows()})
+    old = tmp_path / "m/onnx/model_quantized.onnx"
+    quantize(
+        "m", "-o", old, "--recipe", '{"weights": "int4", "activations": "float"}', cwd=tmp_path
+    )
+    write(tmp_path, {"data/x.npy": rows(), "data/labels.npy": np.arange(len(rows()))})
+    done = quantize("m", "data", "-o", "out", "--variants", "q8", *QUICK, cwd=tmp_path)
+    assert files(tmp_path / "out") == {"onnx/model_quantized.onnx"}
+    assert (tmp_path / "out/onnx/model_quantized.onnx").read_bytes() != old.read_bytes()
+    assert "model_quantized.onnx is left out, as an earlier variant" in done.stderr
+    assert "warning: targets_skipped: onnx/model_quantized.onnx: " in done.stderr
 
 
 def test_the_configuration_gives_each_variants_type_of_cache(tmp_path):
@@ -372,7 +388,10 @@ def test_a_model_with_both_towers_gets_their_samples_in_pairs(tmp_path):
     assert [reports[name]["samples"] for name in models] == [12, 12, 5]
 
 
-def test_a_folder_without_onnx_gets_its_export_command(tmp_path):
-    write(tmp_path, {"my bert/config.json": {"architectures": ["BertForTokenClassification"]}})
-    done = run_calibd("quantize", "my bert", "-o", "out/", cwd=tmp_path)
-    assert "optimum-cli export onnx --model 'my bert' --task token-classification" in done.stderr
+@pytest.mark.parametrize("name", ["my bert", "Ann's", "a$HOME`id`|b"])
+def test_a_folder_without_onnx_gets_its_export_command(tmp_path, name):
+    write(tmp_path, {f"{name}/config.json": {"architectures": ["BertForTokenClassification"]}})
+    done = run_calibd("quantize", name, "-o", "out/", cwd=tmp_path)
+    arguments = done.stderr.partition("optimum-cli export onnx")[2]
+    shown = subprocess.check_output(f"printf '%s\\n' {arguments}", shell=True, text=True)
+    assert shown.splitlines() == ["--model", name, "--task", "token-classification", "exported/"]
