@@ -75,6 +75,12 @@ static char *figure_of(const json_t *check)
                           number_at(check, "reference_hits"));
     if (cal_equal(metric, "cosine") || cal_equal(metric, "pooled_cosine"))
         return cal_format("embeddings have a cosine of %.4f with float's", score);
+    if (cal_equal(metric, "row_agreement"))
+        return cal_format("%.1f%% of the listed rows agree with float's", 100 * score);
+    if (cal_equal(metric, "rank_agreement"))
+        return cal_format("%.1f%% of pairs of samples are in float's order", 100 * score);
+    if (cal_equal(metric, "transcript_agreement"))
+        return cal_format("%.1f%% of the transcripts' letters agree with float's", 100 * score);
     if (cal_equal(metric, "spectral"))
         return cal_format("the sound's spectrum is within %.1f dB of float's", score);
     if (cal_equal(metric, "perplexity"))

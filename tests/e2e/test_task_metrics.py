@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from builders import Graph, run, samples
-from test_evaluations import evaluate, perturbed
+from test_evaluations import evaluate, perturbed, request
 
 
 def detections(g, batch):
@@ -96,6 +96,10 @@ def test_a_reader_is_scored_by_its_transcript(daemon, blank):
     assert (late["metric"], late["score"]) == ("transcript_agreement", 1)
     merged = evaluate(daemon, reader([0, 1, 1, 3, 4, 5, 6, 7]), reference, data)
     assert merged["score"] == 0.75
+    fields = request(daemon, reader([0, 1, 1, 3, 4, 5, 6, 7]), reference, data)
+    job = daemon.post("/v1/evaluations?wait=60", fields).json
+    summary = daemon.get(f"/v1/jobs/{job['id']}/summary").body.decode()
+    assert "75.0% of the transcripts' letters" in summary
 
 
 def test_a_head_is_measured_without_the_others(daemon):
