@@ -40,6 +40,19 @@ def test_columns_of_numbers_fill_a_row(compression):
     assert (describe(data)["format"], describe(data)["samples"]) == ("parquet", 6)
 
 
+def test_row_numbers_are_no_feature():
+    features = dict(zip("abcd", X.T, strict=True))
+    assert_array_equal(feed(parquet({"n": range(6)} | features), INPUT).all(), X)
+    del features["d"]
+    assert "'n'" in feed(parquet({"n": range(1, 7)} | features), INPUT).notes["index_column"]
+    with refused("shape_mismatch.*3 column"):
+        feed(parquet({"Unnamed: 0": [7, 3, 9, 1, 0, 4]} | features), INPUT)
+
+
+def test_an_archives_only_member_may_be_called_data():
+    assert_array_equal(feed(archive({"data": parquet({"x": X.tolist()})}), INPUT).all(), X)
+
+
 def test_lists_are_arrays():
     fixed = pa.FixedSizeListArray.from_arrays(X.ravel(), 4)
     for column in (X.tolist(), fixed):

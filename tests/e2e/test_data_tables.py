@@ -129,6 +129,12 @@ def test_a_last_row_that_sums_the_others_is_no_sample(name):
     assert "line 5" in fed.notes["total_skipped"]
 
 
+def test_a_last_row_of_flags_is_no_total():
+    flags = [[1, 0, 0], [0, 1, 0], [0, 0, 0], [0, 0, 0], [1, 1, 0]]
+    text = "a,b,c\n" + "".join(",".join(map(str, row)) + "\n" for row in flags)
+    assert_array_equal(feed(text, INPUT).all(), flags)
+
+
 def test_many_small_files_need_no_more_memory_than_one():
     header = ",".join(f"pixel{i}" for i in range(300)) + "\n"
     rows = [",".join(str(i * j % 7 / 2).removesuffix(".0") for j in range(300)) for i in range(300)]

@@ -20,6 +20,7 @@ typedef struct {
     bool large; /* float64 would round some of its integers */
     /* Under either decimal mark: the sum of the rows before the latest, and the latest. */
     double sum[2], latest[2];
+    size_t nonzero; /* cells that hold a number other than zero */
     cal_dtype dtype;
     const char *problem;
 } column_facts;
@@ -80,6 +81,7 @@ static cal_status survey_row(void *user, const cal_csv_row *row, cal_error *err)
             column->sum[comma] += isnan(column->latest[comma]) ? 0 : column->latest[comma];
             column->latest[comma] = cell.has_value[comma] ? cell.value[comma] : NAN;
         }
+        column->nonzero += fabs(column->latest[0]) > 0 || fabs(column->latest[1]) > 0;
         if (cell.kind != CAL_CELL_REAL)
             continue;
         if (cell.has_value[0] != cell.has_value[1])
@@ -148,7 +150,9 @@ static bool ends_in_total(const indexer *ix)
         double last = ix->columns[i].latest[comma], sum = ix->columns[i].sum[comma];
         if (isnan(last) || (last == 0 && sum == 0))
             continue;
-        ++*(fabs(last - sum) <= 1e-3 * fabs(sum) ? &sums : &others);
+        bool adds_up = fabs(last - sum) <= 1e-3 * fabs(sum);
+        sums += adds_up && ix->columns[i].nonzero > 2; /* a value that only repeats is no sum */
+        others += !adds_up;
     }
     return ix->rows > 3 && sums >= 2 && sums > 2 * others;
 }
@@ -247,7 +251,6 @@ static const char *keep_name(const cal_reading *reading, const char *name, size_
     return cal_arena_format(reading->arena, "%s", json_string_value(clean));
 }
 
-/* pandas and R write their index as a first column with no name. */
 static void add_columns(const indexer *ix, cal_table *out)
 {
     uint64_t offset = 0, stride_bytes = ix->values.size_bytes / CAL_MAX(ix->rows, 1);
@@ -266,8 +269,8 @@ static void add_columns(const indexer *ix, cal_table *out)
         offset += chunk.extent.size_bytes;
         chunk.undecoded = facts->dtype == CAL_STRING && facts->problem;
         chunk.problem = facts->problem ? facts->problem : chunk.problem;
-        bool is_index = name && out->column_count == 0 && i + 1 < ix->layout.width &&
-                        (!*name || !strncmp(name, "Unnamed: ", strlen("Unnamed: ")));
+        bool is_index =
+            name && out->column_count == 0 && i + 1 < ix->layout.width && cal_is_index_name(name);
         bool is_blank = facts->kinds[CAL_CELL_MISSING] == ix->rows && (!name || !*name);
         if (is_index || is_blank)
             continue;

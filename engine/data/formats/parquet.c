@@ -19,6 +19,8 @@ typedef struct {
     int rank;            /* of a row of numbers */
     const char *problem; /* why it is not read */
     size_t missing;
+    size_t counted; /* its first rows, as far as they count up by one from `first`, 0 or 1 */
+    uint64_t first;
 } field;
 
 typedef struct {
@@ -104,7 +106,8 @@ static cal_status add_fields(void *user, const cal_duckdb_column *columns, size_
                             "%s has more than %d columns, which is the limit for Parquet; save "
                             "them as one column of lists",
                             ix->reading->label, MAX_COLUMNS);
-        if (!strncmp(name, "__index_level_", strlen("__index_level_"))) /* pandas' index */
+        if (!strncmp(name, "__index_level_", strlen("__index_level_")) || /* pandas' index */
+            (ix->field_count == 0 && cal_is_index_name(name)))
             continue;
         int rank = 0;
         for (char *end = type + strlen(type); end > type + 2 && cal_equal(end - 2, "[]"); rank++)
@@ -188,6 +191,11 @@ static cal_status write_number(const indexer *ix, field *f, const cal_duckdb_col
     bool is_null = cal_duckdb_is_null(column, index);
     f->missing += is_null;
     row->dtype = is_null ? CAL_F64 : f->dtype;
+    if (row->dtype == CAL_I64 && f->counted == row->first_row) {
+        uint64_t number = ((const uint64_t *)column->values)[index];
+        f->first = f->counted ? f->first : number;
+        f->counted += f->first <= 1 && number == f->first + f->counted;
+    }
     const void *value = is_null ? &missing : (const double *)column->values + index;
     return cal_spill_append(ix->reading->spill, value, sizeof(double), &row->extent, err);
 }
@@ -256,6 +264,7 @@ static cal_status add_rows(void *user, const cal_duckdb_column *columns, size_t 
 static void finish_column(const cal_reading *reading, const field *f, cal_column *column)
 {
     const char *problem = f->problem;
+    column->counts = f->counted > 1 && f->counted == cal_column_rows(column);
     if (!problem && f->medium == CAL_RAW_BYTES)
         problem = "has only the paths of its files; embed them, or send the files themselves";
     if (problem || column->chunk_count == 0) {
@@ -305,7 +314,7 @@ cal_status cal_parquet_index(const cal_reading *reading, cal_table *out, cal_err
 {
     *out = (cal_table){.format = "parquet", .kind = CAL_TABLE_RECORDS};
     cal_extent file = reading->file;
-    if (!reading->path && file.fd != reading->spill->fd)
+    if (!reading->path && file.fd != reading->spill->fd && file.offset == 0)
         return read_file(reading, file.fd, out, err);
     CAL_SCOPED(cal_spill) scratch = {.folder = reading->spill->folder};
     CAL_AUTO char *block = cal_alloc(COPY_BYTES, 1);

@@ -31,6 +31,11 @@ bool cal_table_is_json(const cal_table *table)
            (table->kind == CAL_TABLE_RECORDS && !is_sheet(table));
 }
 
+bool cal_is_index_name(const char *name)
+{
+    return !*name || !strncmp(name, "Unnamed: ", strlen("Unnamed: "));
+}
+
 const cal_column *cal_table_find(const cal_table *table, const char *name)
 {
     CAL_EACH (column, table->columns, table->column_count)

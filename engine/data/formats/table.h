@@ -126,6 +126,10 @@ typedef struct {
     char text[512];
 } cal_cell_label;
 
+/* pandas and R write their index as a first column with no name, and pandas reads that back as
+ * "Unnamed: 0". */
+bool cal_is_index_name(const char *name);
+
 /* One row of a column, or all of it as a single array. */
 typedef struct {
     const cal_table *table;
