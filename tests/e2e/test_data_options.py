@@ -187,6 +187,17 @@ def test_a_carried_input_is_given_to_the_first_batch_only(data, options, start):
     assert_array_equal(fed.all(), X[:3])
 
 
+def test_a_picture_that_the_model_gives_back_is_no_state():
+    inputs = [port(name, [None, 3, 32, 32]) for name in ("content", "style")]
+    outputs = [port("stylized_content", [None, 3, 32, 32])]
+    with refused("missing_input.*'content'"):
+        feed(np.ones((2, 3, 32, 32), "f4"), *inputs, outputs=outputs)
+    inputs[0] = port("state", [1, 3, 2, 8])
+    outputs = [inputs[0] | {"name": "new_state"}]
+    fed = feed(np.ones((2, 3, 32, 32), "f4"), *inputs, outputs=outputs)
+    assert "new_state" in fed.notes["carry_from_zeros"]
+
+
 def test_carried_past_keys_start_empty():
     assert feed(X, PAIRS, PAST, carry={"present": "past"}).batches[0]["past"].shape == (1, 2, 0, 4)
 

@@ -70,6 +70,11 @@ def test_a_stateful_model_gets_overlapping_chunks_and_the_rate():
     assert fed.shapes() == [(1, 20)]
 
 
+def test_among_several_inputs_of_floats_the_one_called_x_takes_the_sound():
+    with refused("missing_input: there is no array 'gain'"):
+        feed(wav(COUNTS), port("gain", [None, 2]), WAVEFORM)
+
+
 def test_wav2vec2s_configuration_normalizes_and_a_mask_is_made():
     config = {"sampling_rate": 16000, "feature_size": 1, "do_normalize": True}
     inputs = [port("input_values", [None, 12]), port("attention_mask", [None, 12], "i4")]

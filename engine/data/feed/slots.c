@@ -66,6 +66,18 @@ static cal_status apply_options(cal_binding *binding, cal_error *err)
     return CAL_OK;
 }
 
+/* A model that gives a picture back, restyled or filled in, does not keep it as a state. */
+static bool is_picture(const cal_shape *shape)
+{
+    enum { LEAST_SIDE = 28 };
+    int sides = 0, colours = 0;
+    for (int axis = 1; axis < shape->rank; axis++) {
+        sides += shape->dims[axis] < 0 || shape->dims[axis] >= LEAST_SIDE;
+        colours += axis != 2 && (shape->dims[axis] == 1 || shape->dims[axis] == 3);
+    }
+    return shape->rank == 4 && sides == 2 && colours == 1;
+}
+
 static bool could_follow(const cal_port *input, const cal_port *output)
 {
     bool alike = output->dtype == input->dtype &&
@@ -73,7 +85,8 @@ static bool could_follow(const cal_port *input, const cal_port *output)
     for (int axis = 0; alike && axis < output->shape.rank; axis++)
         alike = input->shape.dims[axis] < 0 || output->shape.dims[axis] < 0 ||
                 input->shape.dims[axis] == output->shape.dims[axis];
-    return alike && cal_dtype_is_float(input->dtype) && input->shape.rank > 1;
+    return alike && cal_dtype_is_float(input->dtype) && input->shape.rank > 1 &&
+           !is_picture(&input->shape);
 }
 
 /* An output of the input's type and shape whose name is close to its own: h and hn, h0 and h_out,

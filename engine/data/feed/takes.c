@@ -42,18 +42,18 @@ bool cal_slot_is_named_for_sound(const cal_slot *slot)
     return cal_is_one_of(slot->port.name, sound_names);
 }
 
-/* The input that has a usual name for sound, or else the only one of floats that needs data. */
+/* The input that has a usual name for sound, or else one of floats that needs data: the first,
+ * unless another is called input or x. */
 cal_slot *cal_binding_sound_input(const cal_binding *binding)
 {
     cal_slot *found = cal_binding_named_input(binding, CAL_NAMES("sound"));
     found = found ? found : cal_binding_named_input(binding, sound_names);
-    CAL_EACH (slot, binding->slots, found ? 0 : binding->input_count) {
-        if (!cal_slot_needs_data(slot) || !cal_dtype_is_float(slot->port.dtype))
-            continue;
-        if (found)
-            return cal_binding_named_input(binding, CAL_NAMES("input", "x"));
-        found = slot;
-    }
+    if (found)
+        return found;
+    CAL_EACH (slot, binding->slots, binding->input_count)
+        if (cal_slot_needs_data(slot) && cal_dtype_is_float(slot->port.dtype) &&
+            (!found || cal_is_one_of(slot->array, CAL_NAMES("input", "x"))))
+            found = slot;
     return found;
 }
 
