@@ -114,6 +114,13 @@ def test_only_a_folders_samples_are_sent(start_daemon, tmp_path):
     assert not [path for path in stored if b"a private note" in path.read_bytes()]
 
 
+def test_a_link_back_to_a_folder_does_not_repeat_its_samples(client, tmp_path):
+    (tmp_path / "rows/a").mkdir(parents=True)
+    np.save(tmp_path / "rows/a/1.npy", ROWS)
+    (tmp_path / "rows/a/all").symlink_to("..")
+    assert client.create_calibration(MODEL).partial_fit(tmp_path / "rows")["samples"] == 40
+
+
 def test_a_result_is_not_saved_over_its_inputs(client, tmp_path):
     onnx.save(MODEL, tmp_path / "model.onnx")
     np.save(tmp_path / "rows.npy", ROWS)

@@ -21,8 +21,15 @@ def spool() -> IO[bytes]:
 
 
 def visible_files(folder: Path) -> list[Path]:
+    """Follows links, but not one that leads back to a folder that it was reached through."""
     found: list[Path] = []
+    trails: dict[Path, set[str]] = {}
     for parent, folders, names in os.walk(folder, followlinks=True):
+        trail, real = trails.get(Path(parent).parent, set()), os.path.realpath(parent)
+        if real in trail:
+            folders.clear()
+            continue
+        trails[Path(parent)] = trail | {real}
         folders[:] = [name for name in folders if not name.startswith(".")]
         found += (Path(parent, name) for name in names if not name.startswith("."))
     return sorted(found)
