@@ -39,6 +39,18 @@ bool cal_is_file(const char *path)
     return stat(path, &status) == 0 && S_ISREG(status.st_mode);
 }
 
+char *cal_find_beside(const char *model, size_t top_length, const char *name)
+{
+    for (size_t length = strlen(model) + 1; length-- > top_length;) {
+        if (length > 0 && model[length - 1] != '/')
+            continue;
+        CAL_AUTO char *path = cal_format("%.*s%s", (int)length, model, name);
+        if (cal_is_file(path))
+            return CAL_TAKE(path);
+    }
+    return NULL;
+}
+
 static int by_name(const FTSENT **a, const FTSENT **b)
 {
     return strcmp((*a)->fts_name, (*b)->fts_name);

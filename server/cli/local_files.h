@@ -16,6 +16,10 @@ void cal_name_list_clear(cal_name_list *list);
 bool cal_is_folder(const char *path);
 bool cal_is_file(const char *path);
 
+/* The file called `name` beside the model, or in the nearest folder above it, up to the first
+ * `top_length` bytes of its path; or NULL. The caller frees it. */
+char *cal_find_beside(const char *model, size_t top_length, const char *name);
+
 /* Adds the files at any depth but the hidden ones, by name and relative to `folder`. Links are
  * followed, since the Hugging Face cache is made of them. */
 cal_status cal_list_folder(const char *folder, cal_name_list *names, cal_error *err);

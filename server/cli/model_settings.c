@@ -27,11 +27,11 @@ static cal_status add_nearest(const char *folder, const char *model, const char 
                               cal_error *err)
 {
     json_auto_t *settings = NULL;
-    for (int length = (int)strlen(model); length >= 0 && !settings; length--) {
-        CAL_AUTO char *name = cal_format("%.*s%s", length, model, file);
-        if (length == 0 || model[length - 1] == '/')
-            CAL_TRY(cal_model_settings_read(folder, name, &settings, err));
-    }
+    size_t top_length = strlen(folder) + 1;
+    CAL_AUTO char *path = cal_format("%s/%s", folder, model);
+    CAL_AUTO char *found = cal_find_beside(path, top_length, file);
+    if (found)
+        CAL_TRY(cal_model_settings_read(folder, found + top_length, &settings, err));
     const char *key;
     json_t *value;
     json_object_foreach (settings, key, value)

@@ -30,20 +30,6 @@ void cal_model_source_clear(cal_model_source *source)
     cal_name_list_clear(&source->names);
 }
 
-/* The file called `name` beside the model, or in the nearest folder above it, up to the first
- * `top_length` bytes of its path; or NULL. The caller frees it. */
-static char *find_beside(const char *model, size_t top_length, const char *name)
-{
-    for (size_t length = strlen(model) + 1; length-- > top_length;) {
-        if (length > 0 && model[length - 1] != '/')
-            continue;
-        CAL_AUTO char *path = cal_format("%.*s%s", (int)length, model, name);
-        if (cal_is_file(path))
-            return CAL_TAKE(path);
-    }
-    return NULL;
-}
-
 /* The hub keeps models in a folder called onnx, below their other files. */
 static size_t top_length_of(const char *path)
 {
@@ -65,7 +51,7 @@ cal_status cal_model_source_as_folder(cal_model_source *source, cal_error *err)
     source->path = top_length ? cal_format("%.*s", (int)top_length, model) : cal_strdup(".");
     cal_name_list_add(&source->names, model + top_length);
     for (const char *const *name = cal_companion_names; *name; name++) {
-        CAL_AUTO char *found = find_beside(model, top_length, *name);
+        CAL_AUTO char *found = cal_find_beside(model, top_length, *name);
         if (found)
             cal_name_list_add(&source->names, found + top_length);
     }
@@ -76,7 +62,7 @@ static cal_status add_companions(const char *model, size_t top_length, cal_uploa
                                  cal_error *err)
 {
     for (const char *const *name = cal_companion_names; *name; name++) {
-        CAL_AUTO char *found = find_beside(model, top_length, *name);
+        CAL_AUTO char *found = cal_find_beside(model, top_length, *name);
         if (found)
             CAL_TRY(cal_upload_stream_add(into, found, *name, err));
     }
