@@ -25,7 +25,8 @@ test-e2e: all $(VENV_READY)
 
 # The runtime that calibd is built with is the oldest that it supports. The tests that are left out
 # are about the store, HTTP and file formats, where the runtime's version plays no part.
-NOT_ABOUT_THE_RUNTIME := access connections damage data_* faults growth kills scheduling sharing
+NOT_ABOUT_THE_RUNTIME := access connections damage data_* faults full_disk growth hub kills recovery \
+	scheduling sharing
 OLDEST_RUNTIME := $(ORT_LIBDIR)/libonnxruntime.so
 test-oldest:
 	@CALIBD_RUNTIME=$(OLDEST_RUNTIME) $(MAKE) $(SUBMAKE_FLAGS) test \
@@ -34,7 +35,7 @@ test-oldest:
 # The end-to-end tests of plan, search, refine, rewrite and the judge. A sanitizer's own memory
 # would not fit a small worker.
 SANITIZED_TESTS := placement types target_rules forms search budgets refinements awkward results \
-	language judge evaluations
+	language judge evaluations task_metrics examples decoder_passes encoder_passes general_passes float16
 test-sanitize:
 	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)-sanitize CFLAGS='$(SANITIZE)' run-tests \
 		PYTEST_ARGS="-n 2 $(SANITIZED_TESTS:%=tests/e2e/test_%.py) -k 'not small_worker'"
