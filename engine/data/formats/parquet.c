@@ -12,6 +12,11 @@
 
 enum { MAX_COLUMNS = 1 << 14, MAX_GROUP_MIB = 2048, COPY_BYTES = 1 << 20, BATCH_BYTES = 8 << 20 };
 
+/* Each query parses the whole footer again, which has an entry for each column of each row group.
+ * So a query covers at least this much for each entry, about what the entry itself takes in memory,
+ * and the time stays in proportion to the file. */
+enum { BATCH_BYTES_PER_ENTRY = 1024 };
+
 /* How a column comes out of a query. */
 typedef struct {
     cal_medium medium; /* CAL_RAW_BYTES for files, until the first shows what they are */
@@ -148,7 +153,9 @@ static cal_status add_groups(void *user, const cal_duckdb_column *columns, size_
                             "%s has a row group over the limit of %d MiB; write it with a smaller "
                             "row_group_size",
                             ix->reading->label, MAX_GROUP_MIB);
-        if (ix->batch_count == 0 || ix->batch_bytes + size_bytes > BATCH_BYTES) {
+        double entries = ((const double *)columns[2].values)[group];
+        if (ix->batch_count == 0 ||
+            ix->batch_bytes + size_bytes > fmax(BATCH_BYTES, entries * BATCH_BYTES_PER_ENTRY)) {
             uint64_t start = ix->batch_count ? ix->batch_ends[ix->batch_count - 1] : 0;
             CAL_PUSH(ix->batch_ends, ix->batch_count, start);
             ix->batch_bytes = 0;
@@ -291,11 +298,12 @@ static cal_status read_file(const cal_reading *reading, int fd, cal_table *out, 
     CAL_AUTO char *file = cal_format("'/proc/self/fd/%d'", fd);
     CAL_AUTO char *fields = cal_format("DESCRIBE FROM read_parquet(%s)", file);
     CAL_TRY(cal_duckdb_query(db, fields, add_fields, &ix, err));
-    CAL_AUTO char *groups = cal_format(
-        "SELECT sum(greatest(total_uncompressed_size, 8.0::DOUBLE * num_values)), "
-        "any_value(row_group_num_rows) FROM parquet_metadata(%s) GROUP BY row_group_id ORDER BY "
-        "row_group_id",
-        file);
+    CAL_AUTO char *groups =
+        cal_format("SELECT sum(greatest(total_uncompressed_size, 8.0::DOUBLE * num_values)), "
+                   "any_value(row_group_num_rows), sum(count(*)::DOUBLE) OVER () FROM "
+                   "parquet_metadata(%s) GROUP BY row_group_id ORDER BY "
+                   "row_group_id",
+                   file);
     CAL_TRY(cal_duckdb_query(db, groups, add_groups, &ix, err));
     CAL_EACH (end, ix.batch_ends, ix.field_count ? ix.batch_count : 0) {
         CAL_AUTO char *rows =
