@@ -16,8 +16,8 @@ static const double integer_margin = 1.1;
 static const double surprising = 2, surprising_estimate = 4;
 /* With more noise than this, an estimate is never enough. */
 static const double doubtful_noise = 0.008;
-/* Where a few samples hold most of the noise, new data usually has more of it than they show: two
- * standard errors more, up to this. */
+/* Where a few samples hold most of the noise of stored ranges, new data usually has more of it than
+ * they show: two standard errors more, up to this. */
 static const double most_doubt_db = 4;
 /* How far the sum of the measured noises may be corrected towards the plan's real noise. */
 static const double least_correction = 0.5, most_correction = 20;
@@ -258,7 +258,9 @@ static cal_status price_result(cal_search *search, cal_error *err)
         create_menu(search, search->priced.plan, search->priced.float_model, &search->menu, err));
     cal_menu *menu = search->menu;
     search->byte_cap = cal_search_max_bytes(search);
-    menu->doubt = pow(10, fmin(2 * search->result.verdict.sampling_error_db, most_doubt_db) / 10);
+    if (cal_search_stakes_much_on_ranges(search))
+        menu->doubt =
+            pow(10, fmin(2 * search->result.verdict.sampling_error_db, most_doubt_db) / 10);
     menu->narrow_weights = isfinite(search->byte_cap);
     CAL_TRY(cal_trial_size_bytes(&search->result, &menu->fixed.bytes, err));
     menu->fixed.bytes -= menu->first.bytes;
