@@ -18,7 +18,7 @@ static const double surprising = 2, surprising_estimate = 4;
 static const double doubtful_noise = 0.008;
 /* Where a few samples hold most of the noise of stored ranges, new data usually has more of it than
  * they show: two standard errors more, up to this. */
-static const double most_doubt_db = 4;
+static const double most_doubt_db = 2;
 /* How far the sum of the measured noises may be corrected towards the plan's real noise. */
 static const double least_correction = 0.5, most_correction = 20;
 /* A job whose samples run in less time than this tries and measures all that it can. */
