@@ -57,7 +57,7 @@ def test_auto_tries_no_more_once_every_output_is_within_50_db(daemon):
     report = Case(daemon, model, samples(model, 64)).quantize().report
     reasons = {decision["field"]: decision["reason"] for decision in report["decisions"]}
     assert 50 < report["check"]["quality_db"] < 65  # so the forty noises add up to less than 50
-    assert "nothing else was tried" in reasons["bias_correction"]
+    assert "over 50 dB" in reasons["bias_correction"]
 
 
 def test_auto_clips_a_tensor_with_a_long_tail_when_that_helps(daemon):
