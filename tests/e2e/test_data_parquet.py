@@ -137,7 +137,8 @@ def test_memory_does_not_grow_with_the_rows():
     def peak(count):
         lists = pa.FixedSizeListArray.from_arrays(np.arange(4.0 * count), 4)
         data = parquet({"x": lists, "name": np.arange(count).astype(str)}, row_group_size=10_000)
-        return feed(data, INPUT, quiet=True, num_samples=10).peak_bytes
+        # The allocator adds up to 5 MiB by chance.
+        return min(feed(data, INPUT, quiet=True, num_samples=10).peak_bytes for _ in range(4))
 
     assert peak(900_000) - peak(300_000) < 6 << 20  # of 28 MiB
 

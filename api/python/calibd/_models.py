@@ -29,6 +29,7 @@ COMPANIONS = (
     "special_tokens_map.json",
     "tokenizer.json",
     "tokenizer_config.json",
+    "vocab.json",
 )
 
 
