@@ -42,6 +42,7 @@ static const cal_target targets[] = {
      .reduce_weights = true,
      .lacked_forms = CAL_FORM_BIT(BLOCKED),
      .prefers_qdq = true,
+     .keeps_cast_bytes = true,
      .prices = &cal_prices_vnni,
      .float_bias = true},
     {.name = "tensorrt",

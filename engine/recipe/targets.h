@@ -7,10 +7,13 @@
 
 typedef struct {
     const char *name;
-    unsigned lacked_forms;     /* a CAL_FORM_BIT() for each form that it cannot run */
-    bool chooses_forms;        /* `auto` may; otherwise it means static */
-    bool prefers_qdq;          /* `auto` means static with float activations too */
-    bool only_qdq;             /* it takes a constant of bytes only through DequantizeLinear */
+    unsigned lacked_forms; /* a CAL_FORM_BIT() for each form that it cannot run */
+    bool chooses_forms;    /* `auto` may; otherwise it means static */
+    bool prefers_qdq;      /* `auto` means static with float activations too */
+    bool only_qdq;         /* it takes a constant of bytes only through DequantizeLinear */
+    /* Beside quantized layers it does not fold a Cast of bytes and a Mul, though its recurrent
+     * kernels take only constants. It does fold them when the bytes are first cast to int32. */
+    bool keeps_cast_bytes;
     const cal_prices *prices;  /* of its kernels, or of those most like them */
     bool signed_symmetric;     /* it takes nothing else: every zero point is 0 of a signed type */
     bool unsigned_activations; /* symmetric ones too, around the middle level */

@@ -1,5 +1,6 @@
 #include "engine/rewrite/weights.h"
 
+#include "engine/plan/kinds/kinds.h"
 #include "engine/rewrite/planes.h"
 
 static const cal_layer *owner_of(const cal_rewriter *self, const cal_layer *layer)
@@ -139,6 +140,8 @@ cal_node *cal_weight_scale_levels(cal_rewriter *self, cal_graph *graph, const ca
         grid.scales = repeat(self, graph, grid.scales, axis, size, channels);
         grid.zero_points = repeat(self, graph, grid.zero_points, axis, size, channels);
     }
+    if (self->plan->recipe.target->keeps_cast_bytes && layer->kind == &cal_kind_recurrent)
+        grid.levels = cal_rewriter_cast(self, graph, grid.levels, CAL_I32);
     const char *values = cal_rewriter_cast(self, graph, grid.levels, CAL_F32);
     if (grid.zero_points)
         values =

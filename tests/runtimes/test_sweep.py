@@ -125,7 +125,9 @@ def test_the_report_holds(daemon, target, kind):
         calibration, data, expected = calibrated(daemon, kind, count)
         # A dynamic scale is the whole batch's, and the check takes one sample at a time.
         runner = run_singly if types == {"activations": "dynamic"} else run_as_deployed
-        answer = daemon.start_quantize(calibration, target=target, **types)
+        # The report must hold for a poor result too.
+        require = {"min_sqnr_db": -100} if types else {}
+        answer = daemon.start_quantize(calibration, target=target, require=require, **types)
         job = daemon.wait(answer) if answer.status == 202 else {"error": answer.json}
         if job["error"]:
             print("refused", target, kind, types, job["error"]["detail"])
