@@ -85,9 +85,13 @@ def test_sixteen_bits_are_all_kept(kind, settings):
         assert_allclose(values(DEEP, **steps), DEEP / 65535, 1e-6)
     smaller = Image.fromarray(DEEP.astype("f4")).resize((7, 9), Image.BILINEAR)
     assert_allclose(values(DEEP, scale=1, resize=[9, 7]), smaller, 0, 1)
-    with refused("scale_required.*16-bit") as refusal:
-        values(DEEP >> 4)
-    assert_allclose(values(DEEP >> 4, **options_in(refusal.value)[0]), (DEEP >> 4) / 4095, 1e-5)
+    for bits in (10, 12, 14):
+        shallow = DEEP >> (16 - bits)
+        with refused(f"scale_required.*16-bit.* for {bits} bits") as refusal:
+            values(shallow)
+        assert_allclose(
+            values(shallow, **options_in(refusal.value)[0]), shallow / (2**bits - 1), 1e-5
+        )
 
 
 def test_a_tiff_of_twelve_bits_states_its_white():

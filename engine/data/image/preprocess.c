@@ -182,19 +182,20 @@ static void make_gray(cal_image *image)
     }
 }
 
-/* Sensors and scanners store 10 or 12 bits in 16, and the file does not say so. */
+/* Sensors and scanners store 10 to 14 bits in 16, and the file does not say so. */
 static cal_status check_white(const cal_image *image, const char *label, cal_error *err)
 {
     uint16_t greatest = 0;
     CAL_EACH (value, cal_image_deep(image), image->width * image->height * 3)
         greatest = CAL_MAX(greatest, *value);
-    if (greatest == 0 || greatest >= 1 << 12)
+    if (greatest == 0 || greatest >= 1 << 14)
         return CAL_OK;
+    int bits = greatest >> 12 ? 14 : greatest >> 10 ? 12 : 10;
     return cal_fail(err, CAL_INVALID, "scale_required",
-                    "%s is a 16-bit image whose values end at %d, so it would be nearly black; say "
-                    "what white is with a scale in preprocess: {\"scale\": 0.0002442} for 12 bits, "
-                    "or {\"scale\": 0.00001526} for 16",
-                    label, greatest);
+                    "%s is a 16-bit image whose values end at %d, so it would be dark; say what "
+                    "white is with a scale in preprocess: {\"scale\": %.9f} for %d bits, or "
+                    "{\"scale\": 0.00001526} for 16",
+                    label, greatest, 1.0 / ((1 << bits) - 1), bits);
 }
 
 static cal_status write_values(const float *values, size_t count, const cal_port *input, void *out,
