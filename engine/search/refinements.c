@@ -12,7 +12,7 @@ static const double sequential_below_db = 25;
 
 /* The collapse of a few layers hides what rescaling does for all the others, and the judged samples
  * show less than new ones what a walk does for few bits. Each is then kept unless it loses this
- * much. */
+ * much, and a walk unless it loses a standard error more. */
 static const double hidden_by_collapse_db = 1.5, hidden_of_walk_db = 0.4;
 
 static bool method_is_open(const cal_recipe *asked)
@@ -206,7 +206,7 @@ static cal_status try_refinement(cal_search *search, const struct refinement *it
         least_db = -hidden_by_collapse_db;
     if (it->propose == round_in_sequence &&
         cal_assignment_has_few_bits(search->menu, &search->chosen))
-        least_db = -hidden_of_walk_db;
+        least_db = -hidden_of_walk_db - search->result.verdict.sampling_error_db;
     cal_demands demands = {.most_bytes =
                                it->stage == CAL_AFTER_FORMS ? cal_search_max_bytes(search) : 0,
                            .most_noise_ratio = pow(10, -least_db / 10),

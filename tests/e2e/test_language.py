@@ -41,8 +41,9 @@ def test_the_default_rotates_and_runs_in_integers(case):
 
 
 def test_each_refinement_gains_at_four_bits(case):
+    many = LLAMA.feed(LLAMA.prompts(128, 24, seed=2))  # on a few, chance is worth a decibel
     plain, rotated, both = (
-        logits_db(case.quantize(**INT4, **recipe))
+        logits_db(case.quantize(**INT4, **recipe), arrays=many)
         for recipe in ({"rotate": False, "rounding": "nearest"}, {"rounding": "nearest"}, {})
     )
     assert rotated > plain + 2
