@@ -45,10 +45,12 @@ cal_status cal_output_check(const char *path, cal_error *err)
 
 char *cal_output_resolve(const char *path)
 {
-    CAL_AUTO char *folder = folder_of(path), *real_folder = realpath(folder, NULL);
     char *real = cal_is_folder(path) ? realpath(path, NULL) : NULL;
-    return real ? real
-                : cal_format("%s/%s", real_folder ? real_folder : folder, cal_path_base(path));
+    CAL_AUTO char *folder = folder_of(path);
+    if (real || cal_equal(folder, path))
+        return real ? real : CAL_TAKE(folder);
+    CAL_AUTO char *real_folder = cal_output_resolve(folder);
+    return cal_format("%s/%s", real_folder, cal_path_base(path));
 }
 
 cal_status cal_output_file_open(const char *path, cal_output_file *out, cal_error *err)

@@ -7,6 +7,7 @@
 #include "server/cli/arguments.h"
 #include "server/cli/hub.h"
 #include "server/cli/interrupt.h"
+#include "server/cli/local_files.h"
 #include "server/cli/model_names.h"
 #include "server/cli/quantize_folder.h"
 #include "server/cli/terminal.h"
@@ -150,7 +151,9 @@ static cal_status check_report_path(const command *self, cal_error *err)
                                  : cal_is_one_of(rest, CAL_NAMES("", ".data"));
     if (collides)
         return cal_fail(err, CAL_INVALID, "usage", "--report and -o name the same file");
-    return cal_output_check(self->report_path, err);
+    bool in_new_folder = self->output_folder.path && !cal_is_folder(output) && *rest == '/' &&
+                         rest[1] && !strchr(rest + 1, '/');
+    return in_new_folder ? CAL_OK : cal_output_check(self->report_path, err);
 }
 
 static cal_status find_files(command *self, cal_error *err)
@@ -190,6 +193,7 @@ static cal_status write_output(command *self, cal_error *err)
 static cal_status write_report(const command *self, cal_error *err)
 {
     const json_t *reports = self->run.reports;
+    CAL_TRY(cal_make_folders_above(self->report_path, err));
     return cal_output_json(self->output_folder.path ? reports : json_object_get(reports, ""),
                            self->report_path, err);
 }

@@ -200,6 +200,15 @@ def test_an_existing_folder_is_filled_and_not_replaced(tmp_path):
     assert sorted(os.listdir(out)) == [".gitattributes", "model.onnx", "report.json"]
 
 
+def test_the_report_may_lie_in_a_new_output_folder(tmp_path):
+    write(tmp_path, {"m/model.onnx": dense_net(), "x.npy": rows()})
+    command = ("m", "x.npy", "-o", "out/", *QUICK, "--report")
+    refused = run_calibd("quantize", *command, "out/model.onnx", cwd=tmp_path)
+    assert refused.returncode == 2 and "the same file" in refused.stderr
+    quantize(*command, "out/report.json", cwd=tmp_path)
+    assert sorted(os.listdir(tmp_path / "out")) == ["model.onnx", "report.json"]
+
+
 @pytest.mark.parametrize("data", ["m/data/x.npy", "m"])
 def test_the_result_holds_no_data(tmp_path, data):
     kept = {"model.onnx": dense_net(), "config.json": {}, "README.md": "A model."}
