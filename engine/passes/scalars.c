@@ -1,6 +1,7 @@
 /* Folds a * x + b, for constant numbers a and b, into the Conv that reads it. Padding is added
  * after the sum, so before a Conv that pads, x + b / a stays. */
-#include "engine/passes/pass.h"
+#include "engine/passes/pieces.h"
+#include "engine/passes/refusals.h"
 #include "engine/plan/layer.h"
 
 #include <math.h>
@@ -73,4 +74,36 @@ const cal_pass cal_pass_scalars = {
     .refusal = cal_unless_simplifying,
     .formula = "Conv(Add?(Mul(x, number(a)), number(b)), constant(w), ...)",
     .rewrite = rewrite,
+};
+
+static const char *for_each_channel(cal_editor *self, const cal_op *op, int64_t channels,
+                                    float value)
+{
+    const char *number = cal_edit_floats(self, op, "number", (cal_shape){0}, &value);
+    return cal_edit_apply(self, "Expand", CAL_NAMES(number, cal_edit_ints(self, &channels, 1)));
+}
+
+/* The runtime keeps a layout of its own between float convolutions. It leaves that for such a sum,
+ * at the cost of two copies, but not for a BatchNormalization. */
+static const char *normalize(cal_editor *self, const cal_match *match)
+{
+    const cal_op *sum = cal_match_op(match, "sum");
+    const cal_value *x = cal_match_value(match, "x");
+    int64_t channels = cal_edit_fixed_length(self, x, 1);
+    if (x->dtype != CAL_F32 || cal_edit_sizes(self, x)->shape.count != 4 || channels <= 0)
+        return "it does not add to images with a known number of channels";
+    const char *ones = for_each_channel(self, sum, channels, 1);
+    const char *shifts =
+        for_each_channel(self, sum, channels, (float)cal_match_number(match, "b", 0));
+    cal_node *node = cal_edit_become(
+        self, sum->node, "BatchNormalization",
+        CAL_NAMES(x->name, ones, shifts, for_each_channel(self, sum, channels, 0), ones));
+    cal_attr_set_float(self->model, node, "epsilon", 0);
+    return NULL;
+}
+
+const cal_pass cal_pass_shifts = {
+    .refusal = cal_unless_for_cpu,
+    .formula = "Conv(sum, ...); sum = Add(x, number(b))",
+    .rewrite = normalize,
 };

@@ -38,6 +38,7 @@
     ROW(gated_factors) \
     ROW(merged_products) \
     ROW(scaled_gelu) \
+    ROW(shifts) \
     ROW(float16) \
     ROW(packed_constants) \
     ROW(equal_constants) \

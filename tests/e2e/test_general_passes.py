@@ -54,6 +54,16 @@ def test_input_shapes_lets_the_runtime_fold_without_a_branch(daemon, tmp_path):
     assert not {"If", "Resize"} & set(running[""])
 
 
+def test_a_shift_before_a_padded_convolution_is_a_normalization(daemon):
+    g = Graph()
+    x = g.op("Relu", g.conv(g.input("x", ["N", 3, "H", "W"]), 3, 16))
+    y = g.conv(g.op("Add", g.op("Mul", x, 1.5), -0.25), 16, 16, group=16)
+    model = g.model({y: ["N", 16, "H", "W"]})
+    result = Case(daemon, model, samples(model, 4, free=12)).quantize(**EXACT)
+    assert "BatchNormalization" in result.types and "Add" not in result.types
+    assert result.sqnr_db(model, samples(model, 3, free=7), fused=True) > 70
+
+
 def leaky_floor(g, x):
     return g.op("Max", g.op("LeakyRelu", x, alpha=0.2), -0.4)
 
