@@ -102,9 +102,13 @@ static void put_most_at(cal_samples *samples, double (*amount_of)(const cal_batc
 static void split(cal_replay *replay)
 {
     cal_samples *samples = &replay->samples;
-    size_t batches = samples->count,
-           eighths = cal_survey_is_large(replay->inputs) && batches > LEAST_SAMPLES / 2 ? 1 : 2;
-    size_t judged = batches < 4 ? batches : (batches + 7) / 8 * eighths;
+    size_t batches = samples->count;
+    /* Each token of a decoder's passage is judged, and its wide layers need all that are left. */
+    bool spares = cal_survey_is_large(replay->inputs) &&
+                  (replay->inputs->generates || batches > LEAST_SAMPLES / 2);
+    size_t judged = batches < 4 ? batches
+                    : spares    ? (batches + 4) / 8
+                                : CAL_MAX((batches + 2) / 4, (size_t)2);
     if (judged >= 2 * UNSEEN_BATCHES && !samples->batches->sequence &&
         !replay->inputs->context->large_samples) {
         put_most_at(samples, length_of, judged - 1, SIZE_MAX);

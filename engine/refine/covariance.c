@@ -63,7 +63,7 @@ static void damp(const cal_covariance_block *block, size_t patches, float *produ
 {
     size_t columns = block->columns;
     float scarcity = (float)columns / (float)patches;
-    float raised = 0.15F * scarcity + 0.35F * fmaxf(scarcity - 1, 0);
+    float raised = 0.35F * scarcity + 0.35F * fmaxf(scarcity - 1, 0);
     for (size_t i = 0; i < columns; i++) {
         for (size_t j = 0; j <= i; j++)
             products[i * columns + j] *= block->norm;
