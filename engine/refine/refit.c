@@ -9,8 +9,8 @@
 #include <math.h>
 #include <string.h>
 
-/* Of the extremes. With few levels, giving up the largest weights serves the many small ones. */
-static const float shares[] = {1.06F, 1.02F, 0.98F, 0.94F, 0.9F, 0.85F};
+/* Of the extremes. Each gives other levels, for which least squares then finds the scale. */
+static const float shares[] = {1.14F, 1.08F, 1.03F, 0.98F, 0.93F, 0.87F};
 
 /* Each array is by row. */
 typedef struct {
@@ -47,11 +47,12 @@ static void propose(const cal_block *block, float share, candidates *trial)
     }
 }
 
-static void measure(const cal_block *block, const float *values, const float *pivots, size_t count,
-                    candidates *trial)
+static void fit_scales(const cal_block *block, const float *values, const float *pivots,
+                       size_t count, candidates *trial)
 {
     size_t rows = block->rows;
     float inverses[CAL_BLOCK_ROWS], levels[CAL_BLOCK_ROWS];
+    float errors[CAL_BLOCK_ROWS] = {0}, squares[CAL_BLOCK_ROWS] = {0};
     for (size_t i = 0; i < rows; i++) {
         inverses[i] = 1 / trial->scales[i];
         trial->losses[i] = 0;
@@ -63,7 +64,16 @@ static void measure(const cal_block *block, const float *values, const float *pi
         for (size_t i = 0; i < rows; i++) {
             float error = levels[i] * trial->scales[i] - values[i];
             trial->losses[i] += pivots[k] * error * error;
+            errors[i] += pivots[k] * levels[i] * error;
+            squares[i] += pivots[k] * levels[i] * levels[i];
         }
+    }
+    for (size_t i = 0; i < rows; i++) {
+        float scale =
+            storable(block, trial->scales[i] - (squares[i] > 0 ? errors[i] / squares[i] : 0));
+        float change = scale - trial->scales[i];
+        trial->losses[i] += change * (2 * errors[i] + change * squares[i]);
+        trial->scales[i] = scale;
     }
 }
 
@@ -87,7 +97,7 @@ void cal_block_refit(cal_block *block, size_t first, size_t end)
     float least[CAL_BLOCK_ROWS], *scales = block->scales + at, *zeros = block->zero_points + at;
     CAL_EACH (share, shares, CAL_COUNT(shares)) {
         propose(block, *share, &trial);
-        measure(block, values, block->input->pivots + first, end - first, &trial);
+        fit_scales(block, values, block->input->pivots + first, end - first, &trial);
         for (size_t i = 0; i < rows; i++)
             if (share == shares || trial.losses[i] < least[i]) {
                 least[i] = trial.losses[i];
