@@ -23,10 +23,12 @@ static double time_ns(const cal_form_offer *offer, const cal_workload *workload)
     const cal_layer *layer = offer->layer;
     const cal_prices *prices = offer->recipe->target->prices;
     double inputs = cal_workload_values(workload, layer->input);
-    /* Beside a dynamic layer it has Abs, ReduceMax and Div before it, and a Mul after. */
+    /* Beside a dynamic layer it has Abs, ReduceMax and Div before it. After it comes a Mul, which
+     * keeps the bias out of the kernel. */
     return cal_form_dynamic.time_ns(offer, workload) +
-           3 * cal_price_pass_ns(prices, CAL_KERNEL_PASS, 0.6 * inputs) / cal_input_readers(layer) +
-           cal_price_pass_ns(prices, CAL_KERNEL_PASS, cal_workload_values(workload, layer->result));
+           3 * cal_price_pass_ns(prices, CAL_KERNEL_PASS, inputs) / cal_input_readers(layer) +
+           (layer->bias ? 2 : 1) * cal_price_pass_ns(prices, CAL_KERNEL_PASS,
+                                                     cal_workload_values(workload, layer->result));
 }
 
 static bool promises_kernel(const cal_plan *plan, const cal_layer *layer)
