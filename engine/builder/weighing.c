@@ -175,11 +175,15 @@ static cal_status make_weights(step *self, const cal_layer *layer, const cal_wei
     CAL_TRY((rotation.side ? cal_layer_matrix_copy : cal_layer_matrix)(layer, &matrix, err));
     if (rotation.side)
         cal_rotate_weights(&rotation, matrix.copy, layer->rows);
+    CAL_AUTO float *centre = rotation.side && cal_qtype_stored_bits(spec->grid.type) < 8
+                                 ? cal_take_centre(matrix.copy, layer->rows, layer->columns)
+                                 : NULL;
     cal_weight_spec first = *spec;
     first.clip &= !cal_rounding_refits(request.covariance, spec);
     CAL_OWNED(cal_weights) weights = NULL;
     CAL_TRY(cal_weights_create(layer, &first, matrix.values, &weights, err));
     weights->spec = *spec;
+    weights->centre = CAL_TAKE(centre);
     if (rotation.side)
         weights->rotation = cal_rotation_copy(&rotation);
     if (weighing->rounded)

@@ -78,3 +78,21 @@ void cal_rotate_weights_back(const cal_rotation *rotation, float *rows, size_t c
 {
     rotate(rotation, rotation->factors, true, rows, count);
 }
+
+float *cal_take_centre(float *rows, size_t count, size_t columns)
+{
+    const double least_share = 0.15;
+    const size_t least_rows = 256;
+    CAL_AUTO float *centre = cal_alloc(columns, sizeof *centre);
+    double power = 0;
+    for (float *row = rows; row < rows + count * columns; row += columns) {
+        cblas_saxpy((int)columns, 1 / (float)count, row, 1, centre, 1);
+        power += cblas_sdot((int)columns, row, 1, row, 1) / (double)count;
+    }
+    if (count < least_rows ||
+        !(cblas_sdot((int)columns, centre, 1, centre, 1) > least_share * power))
+        return NULL;
+    for (float *row = rows; row < rows + count * columns; row += columns)
+        cblas_saxpy((int)columns, -1, centre, 1, row, 1);
+    return CAL_TAKE(centre);
+}

@@ -31,3 +31,7 @@ void cal_rotation_matrix(size_t side, float *out);
 void cal_rotate_inputs(const cal_rotation *rotation, float *rows, size_t count);
 void cal_rotate_weights(const cal_rotation *rotation, float *rows, size_t count);
 void cal_rotate_weights_back(const cal_rotation *rotation, float *rows, size_t count);
+
+/* The rows of a vocabulary lie around a common one, which can hold half of their power. If that is
+ * worth a product of its own, takes it from each row and returns it. Otherwise returns NULL. */
+float *cal_take_centre(float *rows, size_t count, size_t columns);

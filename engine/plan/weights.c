@@ -283,6 +283,7 @@ void cal_weights_free(cal_weights *weights)
     if (!weights)
         return;
     cal_rotation_clear(&weights->rotation);
+    free(weights->centre);
     free(weights->params);
     free(weights->slots);
     free(weights->packed);

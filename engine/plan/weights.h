@@ -26,6 +26,7 @@ typedef struct cal_weights {
     bool widened; /* for the bias */
 
     cal_rotation rotation; /* that the weight had before it was laid on the grid */
+    float *centre;         /* by column: what was then taken from every row; may be NULL */
 
     /* After rounding: */
     cal_rounding rounding;

@@ -197,7 +197,8 @@ static void write_values(const rounder *self, float *spare)
     for (size_t row = 0, at = 0; row < layer->rows; row++) {
         const cal_qparams *params = cal_weights_row(self->weights, row);
         for (size_t k = 0; k < layer->columns; k++, at++)
-            spare[at] = self->levels[at] * params[self->weights->slots[k]].scale;
+            spare[at] = self->levels[at] * params[self->weights->slots[k]].scale +
+                        (self->weights->centre ? self->weights->centre[k] : 0);
     }
     if (self->weights->rotation.side)
         cal_rotate_weights_back(&self->weights->rotation, spare, layer->rows);

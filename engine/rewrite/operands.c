@@ -42,22 +42,23 @@ void cal_rewrite_add_after(cal_rewriter *self, const cal_op *op, const char *op_
     cal_graph_add_node(self->model, op->graph, op_type, CAL_NAMES(product, operand), result);
 }
 
-/* The operator with which to add to a layer's output. */
-static const char *adder(const cal_rewriter *self, const cal_layer *layer, bool apart)
+const char *cal_rewrite_adder(const cal_rewriter *self, const cal_layer *layer)
 {
-    bool merges = cal_node_is(cal_rewriter_op(self, layer)->node, "MatMul") &&
-                  cal_habit_merges_add(&self->plan->recipe, layer);
-    return apart && merges ? "Sum" : "Add";
+    return cal_habit_merges_add(&self->plan->recipe, layer) ? "Sum" : "Add";
 }
 
-bool cal_rewrite_bias(cal_rewriter *self, const cal_layer *layer, bool apart)
+bool cal_rewrite_bias(cal_rewriter *self, const cal_layer *layer, cal_bias_place place)
 {
+    bool apart = place != CAL_PLACE_INSIDE;
+    const char *adder =
+        place == CAL_PLACE_APART && cal_node_is(cal_rewriter_op(self, layer)->node, "MatMul")
+            ? cal_rewrite_adder(self, layer)
+            : "Add";
     const cal_plan *plan = self->plan;
     const cal_layer_plan *planned = &plan->layers[layer->id];
     const cal_op *reader = cal_value_sole_reader(cal_rewriter_op(self, layer)->outputs[0]);
-    if (reader && cal_node_is(reader->node, "Add") && !plan->placement->ops[reader->id].quantized &&
-        cal_equal(adder(self, layer, apart), "Sum"))
-        reader->node->op_type = "Sum";
+    if (reader && cal_node_is(reader->node, "Add") && !plan->placement->ops[reader->id].quantized)
+        reader->node->op_type = (char *)adder;
     if (!layer->bias && !planned->bias_shift)
         return cal_op_input(layer->op, 2) != NULL;
     float *values = cal_arena_alloc(self->model->arena, layer->output_channels, sizeof *values);
@@ -84,7 +85,7 @@ bool cal_rewrite_bias(cal_rewriter *self, const cal_layer *layer, bool apart)
 
     if (layer->bias_op == layer->op && (apart || cal_node_is(op->node, "MatMul"))) {
         op->node->n_input = 2;
-        cal_rewrite_add_after(self, op, adder(self, layer, apart), name);
+        cal_rewrite_add_after(self, op, adder, name);
         return false;
     }
     cal_node_set_input(self->model, op->node, layer->bias_slot, name);

@@ -3,10 +3,18 @@
 
 #include "engine/rewrite/qdq.h"
 
-/* Writes the bias with its correction, in int32 where the plan has it so. With `apart`, the bias is
- * added by a node of its own that the runtime will not merge back, because the kernel that is
- * wanted takes none. Returns whether a float bias is left among the layer's own inputs. */
-bool cal_rewrite_bias(cal_rewriter *self, const cal_layer *layer, bool apart);
+typedef enum {
+    CAL_PLACE_INSIDE,
+    CAL_PLACE_APART,  /* in a node that the runtime will not merge, for a kernel that takes none */
+    CAL_PLACE_BEHIND, /* in an Add, before which the caller puts another node */
+} cal_bias_place;
+
+/* Writes the bias with its correction, in int32 where the plan has it so. Returns whether a float
+ * bias is left among the layer's own inputs. */
+bool cal_rewrite_bias(cal_rewriter *self, const cal_layer *layer, cal_bias_place place);
+
+/* An operator that adds to the layer's output, and that the runtime will not merge into it. */
+const char *cal_rewrite_adder(const cal_rewriter *self, const cal_layer *layer);
 
 /* Each adds a fence where plan/habits.h asks for one. */
 void cal_rewrite_fence_input(cal_rewriter *self, const cal_layer *layer, bool float_bias);

@@ -1,5 +1,7 @@
 #include "engine/rewrite/rotation.h"
 
+#include "engine/rewrite/operands.h"
+
 /* Short names, because a decoder has hundreds of these nodes. */
 static cal_node *add(cal_rewriter *self, cal_graph *graph, const char *op_type, const char *first,
                      const char *second)
@@ -65,6 +67,15 @@ static const char *mix(cal_rewriter *self, cal_graph *graph, const cal_rotation 
     return whole->output[0];
 }
 
+/* As a row for a table, or as a column for a product. */
+static const char *centre_of(cal_rewriter *self, const cal_layer *layer)
+{
+    const cal_layer_plan *planned = &self->plan->layers[layer->id];
+    cal_shape shape = {layer->plain ? 2 : 1, {(int64_t)layer->columns, 1}};
+    return constant(self, layer->plain ? "centre_column" : "centre_row", planned->owner->id,
+                    (cal_tensor){NULL, CAL_F32, shape, planned->weights->centre});
+}
+
 void cal_rewrite_rotated_input(cal_rewriter *self, const cal_layer *layer)
 {
     const cal_weights *weights = self->plan->layers[layer->id].weights;
@@ -80,10 +91,17 @@ void cal_rewrite_rotated_input(cal_rewriter *self, const cal_layer *layer)
                     (void *)mix(self, op->graph, rotation, layer->input,
                                 scale(self, op->graph, rotation, input)->output[0]));
     cal_node_set_input(self->model, op->node, 0, cal_map_get(&self->shared, key));
+    if (weights->centre)
+        cal_rewrite_add_after(
+            self, op, cal_rewrite_adder(self, layer),
+            add(self, op->graph, "MatMul", op->node->input[0], centre_of(self, layer))->output[0]);
 }
 
-cal_node *cal_rewrite_rows_back(cal_rewriter *self, cal_graph *graph, const cal_rotation *rotation,
-                                const char *rows)
+cal_node *cal_rewrite_rows_back(cal_rewriter *self, const cal_layer *layer, const char *rows)
 {
-    return scale(self, graph, rotation, mix(self, graph, rotation, NULL, rows));
+    const cal_weights *weights = self->plan->layers[layer->id].weights;
+    cal_graph *graph = cal_rewriter_op(self, layer)->graph;
+    if (weights->centre)
+        rows = add(self, graph, "Add", rows, centre_of(self, layer))->output[0];
+    return scale(self, graph, &weights->rotation, mix(self, graph, &weights->rotation, NULL, rows));
 }

@@ -50,6 +50,23 @@ def test_each_refinement_gains_at_four_bits(case):
     assert both > rotated + 0.5
 
 
+@pytest.mark.parametrize("recipe", [INT4, {"weights": "int4"}], ids=str)
+def test_what_a_vocabulary_has_in_common_costs_no_accuracy(daemon, recipe):
+    graph = Graph()
+    common = 3 * graph.rng.standard_normal(128)
+    table = graph.const(graph.rng.standard_normal((512, 128)) + common)
+    rows = graph.op("Gather", table, graph.input("input_ids", ["N", "T"], np.int64))
+    graph.op("MatMul", graph.op("Tanh", rows), graph.op("Transpose", table), out="logits")
+    model = graph.model({"logits": ["N", "T", 512]})
+    tokens = {"input_ids": graph.rng.integers(0, 512, (64, 16))}
+    result = Case(daemon, model, tokens).quantize(rotate=True, **recipe)
+    expected, actual = run(model, tokens)["logits"], run(result.bytes, tokens, True)["logits"]
+    assert sqnr_db(expected, actual) > 40
+    # What tells tokens apart is as exact as four bits allow, though the rows are thrice as long.
+    apart = [logits - logits.mean(-1, keepdims=True) for logits in (expected, actual)]
+    assert sqnr_db(*apart) > 19
+
+
 @pytest.mark.parametrize("recipe", [{}, INT4, {"size": {"max_ratio": 0.23}}], ids=str)
 def test_the_reports_recipe_gives_the_same_bytes(case, recipe):
     result = case.quantize(**recipe)

@@ -81,7 +81,7 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
     const cal_op *op = cal_rewriter_op(self, layer);
     op->node->op_type = "MatMul";
     op->node->n_attribute = 0;
-    cal_rewrite_bias(self, layer, true);
+    cal_rewrite_bias(self, layer, CAL_PLACE_APART);
     op->node->n_input = 2;
     bool has_bytes = self->plan->layers[layer->id].weights->spec.grid.type->bits == 8;
     (has_bytes || cal_weight_suits_packing(self, layer) ? write_out : write_dequantized)(self,

@@ -36,7 +36,7 @@ void cal_form_emit_product(cal_rewriter *self, const cal_layer *layer, const cha
     const cal_op *op = cal_rewriter_op(self, layer);
     cal_node_set_input(self->model, op->node, layer->weight_slot == 0, input);
     cal_rewrite_dequantized_weight(self, layer);
-    cal_rewrite_bias(self, layer, true);
+    cal_rewrite_bias(self, layer, factor ? CAL_PLACE_BEHIND : CAL_PLACE_APART);
     if (factor)
         cal_rewrite_add_after(self, op, "Mul", factor);
     cal_rewrite_fence_input(self, layer, false);

@@ -60,7 +60,7 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
         return;
     }
     cal_rewrite_dequantized_weight(self, layer);
-    cal_rewrite_fence_input(self, layer, cal_rewrite_bias(self, layer, false));
+    cal_rewrite_fence_input(self, layer, cal_rewrite_bias(self, layer, CAL_PLACE_INSIDE));
     if (promises_kernel(self->plan, layer))
         cal_rewrite_fence_output(self, layer);
     else if (cal_habit_fences_weight(self->plan, layer)) {

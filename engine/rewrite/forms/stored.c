@@ -34,7 +34,7 @@ static const char *refusal(const cal_form_offer *offer)
 static void emit_in_parts(cal_rewriter *self, const cal_layer *layer)
 {
     const cal_op *op = cal_rewriter_op(self, layer);
-    cal_rewrite_bias(self, layer, true);
+    cal_rewrite_bias(self, layer, CAL_PLACE_APART);
     cal_rewrite_fence_input(self, layer, false);
     cal_node *joined = op->node, product = *joined;
     joined->op_type = "Concat";
@@ -62,7 +62,7 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
     }
     cal_node_set_input(self->model, cal_rewriter_op(self, layer)->node, layer->weight_slot,
                        cal_weight_as_floats(self, layer));
-    cal_rewrite_bias(self, layer, false);
+    cal_rewrite_bias(self, layer, CAL_PLACE_INSIDE);
     cal_rewrite_fence_input(self, layer, false);
 }
 

@@ -86,7 +86,7 @@ static void emit(cal_rewriter *self, const cal_layer *layer)
                       : self->plan->recipe.target->provider ? gather_floats
                                                             : gather_levels)(self, layer, op);
     if (weights->rotation.side)
-        last = cal_rewrite_rows_back(self, op->graph, &weights->rotation, last->output[0]);
+        last = cal_rewrite_rows_back(self, layer, last->output[0]);
     cal_node_set_output(self->model, last, 0, result);
 }
 
