@@ -5,6 +5,7 @@
 #include "engine/builder/survey.h"
 #include "engine/search/noise.h"
 #include "engine/search/reach.h"
+#include "engine/search/reference.h"
 #include "engine/search/spell.h"
 
 #include <math.h>
@@ -94,8 +95,7 @@ static cal_status open_judge(cal_search *search, cal_error *err)
     if (asked->check)
         search->timing =
             cal_latency_begin(inputs->context, inputs->prepared->model, replay->judged.batches);
-    return cal_judge_create(inputs->context, inputs->prepared->model, &replay->judged, NULL,
-                            &search->judge, err);
+    return cal_reference_judge(replay, &search->judge, err);
 }
 
 /* One who dictates the numbers gets those numbers, and a warning if they are poor. */

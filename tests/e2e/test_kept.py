@@ -33,8 +33,9 @@ def test_results_equal_those_of_a_daemon_that_keeps_nothing(daemon, start_daemon
     made = {each: each.calibrate(model, samples(model, 16)) for each in (daemon, forgetful)}
 
     def assert_equal(**recipe):
-        kept, fresh = (each.quantize(made[each], **recipe).model for each in made)
-        assert kept == fresh, recipe
+        kept, fresh = (each.quantize(made[each], **recipe) for each in made)
+        assert kept.model == fresh.model, recipe
+        assert kept.report["check"]["quality_db"] == fresh.report["check"]["quality_db"], recipe
 
     for recipe in ({}, {"target": "vnni"}, {"rounding": "compensated"}, {}):
         assert_equal(**recipe)
