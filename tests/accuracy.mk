@@ -25,11 +25,11 @@ bench-zoo: $(call exported,$(ACCURACY_MODELS) $(REAL_MODELS))
 bench-accuracy: all $(ORACLES_READY) $(QUARK_READY) $(call exported,$(ACCURACY_MODELS))
 	@QUARK_PACKAGES=$(abspath $(DEPS)/quark) $(call RUN_BENCH,accuracy) $(ACCURACY_MODELS) $(BENCH_ARGS)
 
-bench-models: all $(ORACLES_READY) $(call exported,$(REAL_MODELS))
-	@$(call RUN_BENCH,real_models) $(REAL_MODELS) $(BENCH_ARGS)
+bench-models: all $(LANGUAGE_READY) $(call exported,$(REAL_MODELS))
+	@PYTHONPATH=$(DEPS)/language $(call RUN_BENCH,real_models) $(REAL_MODELS) $(BENCH_ARGS)
 
-bench-hard: all $(ORACLES_READY) $(call exported,$(HARD_MODELS))
-	@$(call RUN_BENCH,real_models) $(HARD_MODELS) $(BENCH_ARGS)
+bench-hard: all $(LANGUAGE_READY) $(call exported,$(HARD_MODELS))
+	@PYTHONPATH=$(DEPS)/language $(call RUN_BENCH,real_models) $(HARD_MODELS) $(BENCH_ARGS)
 
 bench-budgets: all $(ORACLES_READY) $(call exported,$(BUDGET_MODELS))
 	@$(call RUN_BENCH,budgets) $(BUDGET_MODELS) $(BENCH_ARGS)
