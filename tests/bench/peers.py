@@ -83,14 +83,14 @@ def ort_quantize_static(preprocessed, feeds, output, method, chunk=None, **setti
     )
 
 
-def ort_quantize_dynamic(model, output):
+def ort_quantize_dynamic(model, output, reduce_range):
     """With a scale for each channel. It needs no newer opset, but needs Constant nodes folded."""
     quantization.quant_pre_process(model, output, skip_symbolic_shape=True)
     try:
-        quantization.quantize_dynamic(output, output, per_channel=True)
+        quantization.quantize_dynamic(output, output, per_channel=True, reduce_range=reduce_range)
     except ValueError:  # a weight that only the fuller preparation folds
         ort_preprocess(model, output)
-        quantization.quantize_dynamic(output, output, per_channel=True)
+        quantization.quantize_dynamic(output, output, per_channel=True, reduce_range=reduce_range)
 
 
 def ort_calibrate(preprocessed, feeds, method, operators):

@@ -101,9 +101,12 @@ def try_calibd(comparison, folder):
 
 
 def try_quantize_dynamic(comparison, folder):
-    watch, path = Stopwatch(), folder / "dynamic.onnx"
-    watch.time(peers.ort_quantize_dynamic, comparison.original, path)
-    comparison.print_row("`quantize_dynamic`", path, watch.wall)
+    """Without VNNI its sums can saturate, so it then also gets a row with `reduce_range`."""
+    for reduce_range in [False] if tables.has_vnni() else [False, True]:
+        watch, path = Stopwatch(), folder / "dynamic.onnx"
+        watch.time(peers.ort_quantize_dynamic, comparison.original, path, reduce_range)
+        title = "`quantize_dynamic`" + ", `reduce_range`" * reduce_range
+        comparison.print_row(title, path, watch.wall)
 
 
 def try_both(case, folder):
