@@ -137,9 +137,12 @@ static cal_status compare_noise(contest *self, cal_error *err)
     double before = search->result.verdict.noise;
     showing->noise = race.lost_by > 0 ? before * race.lost_by : self->trial.verdict.noise;
     double ratio = showing->noise / before;
-    bool uneven = fmax(self->trial.verdict.sampling_error_db,
-                       search->result.verdict.sampling_error_db) > most_even_error_db;
-    if (ratio <= most && self->demands.on_all_samples && uneven && has_more_samples(search)) {
+    double error_db =
+        fmax(self->trial.verdict.sampling_error_db, search->result.verdict.sampling_error_db);
+    /* All samples can overturn a narrow loss as well as a win. */
+    bool may_win = !(race.lost_by > 0) && ratio <= most * pow(10, 2 * error_db / 10);
+    if (may_win && self->demands.on_all_samples && error_db > most_even_error_db &&
+        has_more_samples(search)) {
         cal_verdict *own = &self->measures.on_all_samples,
                     *rival = &search->measures.on_all_samples;
         CAL_TRY(score_on_all(search, search->result.plan, rival, err));

@@ -39,7 +39,7 @@ class Figures:
 
 # Other recipes than the default are run only on the models that have a bar for them.
 BARS = {
-    "resnet18": {"default": Figures(30, 1.4, 90)},
+    "resnet18": {"default": Figures(30, 1.4, 90, 34)},
     "minilm": {"default": Figures(26, 1.4, 99.7)},
     "distilbert": {"default": Figures(27)},
     "captcha_lstm": {"default": Figures(28, 1.3, sqnr_db=25), "contrib": Figures(28, 2)},
