@@ -31,7 +31,9 @@ notices are in the folder third_party of https://github.com/duckdb/duckdb.
 
 TEXT
 cp "$duckdb/LICENSE" "$out/duckdb.txt" || die "put DuckDB's LICENSE in $duckdb"
-linked=$(ldd "$program" | sed -n 's|.* => .*/\([^/ ]*\) .*|*/\1|p' | xargs dpkg-query -S | cut -d: -f1)
+# A cross compiler's packages hold libraries of the same names.
+linked=$(ldd "$program" | sed -n 's|.* => .*/\([^/ ]*\) .*|*/\1|p' | xargs dpkg-query -S |
+    cut -d: -f1 | grep -v -e '-cross$')
 for package in $linked $COMPILED_IN; do
     # shellcheck disable=SC2016
     source=$(dpkg-query -W -f '${source:Package}=${source:Version}' "$package:$(dpkg --print-architecture)")
