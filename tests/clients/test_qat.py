@@ -144,6 +144,7 @@ def test_without_input_compatible_both_ends_are_integers(client):
     graph = onnx.load_from_string(callback.result.model).graph
     ends = {port.type.tensor_type.elem_type for port in (*graph.input, *graph.output)}
     assert ends == {onnx.TensorProto.UINT8}
+    assert callback.result.report["check"]["quality_db"] > 20, "the output is clipped"
     assert "BatchNormalization" not in {node.op_type for node in graph.node}
 
 

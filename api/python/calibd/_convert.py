@@ -81,7 +81,9 @@ class Conversion:
                 _give_own_input(node)
             program.save(Path(folder, "model.onnx"))
             calibration = self.client.create_calibration(Path(folder, "model.onnx"))
-        recipe = self.recipe | AS_TRAINED
+        # Only an integer output gets its range here. An observer that averages extremes would clip
+        # it, because it would see single samples and not a training step's batch.
+        recipe = self.recipe | AS_TRAINED | {"method": "minmax"}
         recipe["only_scope"] = {"names": [node.name for node in nodes]}
         recipe["ranges"] = {
             node.inputs[0].name: self.ranges[str(_layer_of(node))] for node in nodes
