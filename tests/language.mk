@@ -26,5 +26,5 @@ bench-language-memory: all $(ORACLES_READY)
 .PHONY: test-families
 test-families: all $(ORACLES_READY) $(EXPORTER_READY) $(LANGUAGE_READY)
 	CALIBD_BINARY=$(abspath $(BUILD)/calibd) FAMILIES=$(ZOO)/families \
-		PYTHONPATH=$(DEPS)/exporter:$(DEPS)/language:tests/e2e \
+		PYTHONPATH=$(DEPS)/exporter:$(DEPS)/language:tests/e2e PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
 		$(ORACLES) -m pytest -q -p conftest -p no:cacheprovider tests/families
