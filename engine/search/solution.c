@@ -1,6 +1,7 @@
 #include "engine/search/solution.h"
 
 #include "engine/base/json.h"
+#include "engine/base/text.h"
 #include "engine/passes/passes.h"
 #include "engine/report/genai.h"
 #include "engine/search/confirm.h"
@@ -173,18 +174,35 @@ static cal_status start(cal_context *context, const json_t *request, cal_map *dr
                : CAL_OK;
 }
 
+static cal_status restart(cal_context *context, const json_t *request, cal_map *dropped,
+                          cal_solution **self, cal_error *err)
+{
+    cal_solution_free(*self);
+    *self = cal_alloc(1, sizeof **self);
+    return start(context, request, dropped, *self, err);
+}
+
+/* The prices may not suit this processor, so a speed is refused only after `tune` has missed it. */
+static bool tuning_may_help(const cal_recipe *asked, const cal_error *err)
+{
+    return cal_equal(err->code, "speed_not_met") && !asked->tune && cal_recipe_leaves_forms(asked);
+}
+
 cal_status cal_solve(cal_context *context, const json_t *request, cal_solution **out,
                      cal_error *err)
 {
     CAL_OWNED(cal_solution) self = cal_alloc(1, sizeof *self);
     CAL_SCOPED(cal_map) dropped = {0};
     CAL_TRY(start(context, request, &dropped, self, err));
-    if (dropped.count) {
-        cal_solution_free(self);
-        self = cal_alloc(1, sizeof *self);
-        CAL_TRY(start(context, request, &dropped, self, err));
+    if (dropped.count)
+        CAL_TRY(restart(context, request, &dropped, &self, err));
+    cal_status status = solve(self, err);
+    if (status != CAL_OK && tuning_may_help(&self->inputs->asked, err)) {
+        CAL_TRY(restart(context, request, &dropped, &self, err));
+        self->inputs->asked.tune = true;
+        status = solve(self, err);
     }
-    CAL_TRY(solve(self, err));
-    *out = CAL_TAKE(self);
-    return CAL_OK;
+    if (status == CAL_OK)
+        *out = CAL_TAKE(self);
+    return status;
 }
