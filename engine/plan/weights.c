@@ -58,8 +58,9 @@ cal_status cal_weight_spec_resolve(const cal_recipe *recipe, const cal_layer *la
     bool per_tensor =
         given ? !cal_given_range_channels(given) : prefers_one_scale(recipe, layer, &settings);
 
-    bool reduce =
-        target->reduce_weights && cal_qtype_stored_bits(type) == 8 && is_int8_pair(choice, input);
+    /* An input that is scaled at run time has all eight bits, so its weights give up the bit. */
+    bool spares_bit = target->reduce_weights || (target->reduce_activations && !input);
+    bool reduce = spares_bit && cal_qtype_stored_bits(type) == 8 && is_int8_pair(choice, input);
     cal_weight_spec spec = {
         .grid = {.type = type,
                  .reduce_range = cal_choice_or(settings.reduce_range, reduce) == CAL_YES,

@@ -143,6 +143,16 @@ def test_tensorrt_takes_blocks_of_int4(daemon):
     assert result.weight(layer).attributes["block_size"] == 64
 
 
+@pytest.mark.parametrize(("activations", "most"), [("dynamic", 64), ("uint8", 128)])
+def test_fbgemm_spares_a_bit_on_one_side_of_each_product(daemon, activations, most):
+    calibration = daemon.calibrate(wide_product(), samples(wide_product()))
+    result = daemon.quantize(calibration, target="fbgemm", activations=activations)
+    arrays = map(onnx.numpy_helper.to_array, onnx.load_from_string(result.model).graph.initializer)
+    (weight,) = (array for array in arrays if array.size == 256 * 8)
+    assert most / 2 < np.abs(weight.astype(int)).max() <= most
+    assert "saturates_here" not in codes(result.report)
+
+
 def codes(report):
     return {warning["code"] for warning in report["warnings"]}
 

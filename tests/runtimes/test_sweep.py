@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from awkward_judge import HAS_VNNI, worst_sqnr_db
+from awkward_judge import worst_sqnr_db
 from builders import Graph, run, samples, transformer
 
 IMAGE, ROWS = ["N", 8, 6, 6], ["N", 3, 128]
@@ -92,7 +92,9 @@ def run_as_deployed(target, result, arrays):
             return runtimes.run_openvino(model, arrays, "rounds_activations" in warnings)
         return runtimes.Qnn(model, arrays, soc_model=runtimes.SOC_WITH_FLOAT16).run(arrays)
     # TensorRT needs a GPU, so what is run for it is the arithmetic that ONNX defines.
-    fused = target in ("cpu", "fbgemm") or (HAS_VNNI and target != "tensorrt")
+    fused = target in ("cpu", "fbgemm") or not (
+        target == "tensorrt" or "saturates_here" in warnings
+    )
     return run(model, arrays, fused)
 
 
