@@ -167,6 +167,11 @@ class Daemon:
         self.stop(signal.SIGKILL if kill else signal.SIGTERM)
         return self.start()
 
+    def stop_and_read_folder(self):
+        """Every stored byte. A running daemon clears a job's scratch after the job has ended."""
+        self.stop()
+        return b"".join(path.read_bytes() for path in self.data_dir.rglob("*") if path.is_file())
+
     def worker_pids(self):
         lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
         return [int(word) for path in lists for word in path.read_text().split()]

@@ -205,10 +205,6 @@ def test_the_report_cannot_replace_the_model():
     assert "the same file" in refusal("quantize", *arguments, status=2)
 
 
-def stored_bytes(daemon):
-    return b"".join(path.read_bytes() for path in daemon.data_dir.rglob("*") if path.is_file())
-
-
 def test_a_daemon_is_sent_only_the_files_that_give_samples(start_daemon):
     daemon = start_daemon()
     labels = np.full(48, 0x5EC2E7, np.int32)
@@ -222,7 +218,7 @@ def test_a_daemon_is_sent_only_the_files_that_give_samples(start_daemon):
     done = quantize("model.onnx", "shots", "--url", daemon.url, "--recipe", budget)
     assert "passed over 4 file(s)" in done.stderr and "shots/diary.txt" in done.stderr
     assert daemon.get("/v1/calibrations").json["items"][0]["samples"] == 48
-    stored = stored_bytes(daemon)
+    stored = daemon.stop_and_read_folder()
     assert DATA["input"].tobytes() in stored
     assert b"a private note" not in stored and labels.tobytes() not in stored
 
@@ -256,8 +252,11 @@ def test_the_calibration_has_the_name_of_the_model(start_daemon, file, name):
 
 def count_threads(pid):
     """The most that the process or one of its descendants has."""
-    threads = list(Path(f"/proc/{pid}/task").iterdir())
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    try:
+        threads = list(Path(f"/proc/{pid}/task").iterdir())
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    except OSError:  # it has just ended
+        return 0
     return max([len(threads), *map(count_threads, children)])
 
 

@@ -110,8 +110,8 @@ def test_only_a_folders_samples_are_sent(start_daemon, tmp_path):
     assert result.summary["samples"] == calibd.evaluate(result, tmp_path)["samples"] == 40
     chosen = calibd.quantize(MODEL, tmp_path, client=client, files=["*.csv", "!diary.txt"])
     assert chosen.summary["samples"] == 40
-    stored = [path for path in daemon.data_dir.rglob("*") if path.is_file()]
-    assert not [path for path in stored if b"a private note" in path.read_bytes()]
+    stored = daemon.stop_and_read_folder()
+    assert (tmp_path / "rows.csv").read_bytes() in stored and b"a private note" not in stored
 
 
 def test_a_link_back_to_a_folder_does_not_repeat_its_samples(client, tmp_path):
