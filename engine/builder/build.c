@@ -11,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FULL_CORRECTION_BATCHES = 48 };
 
 cal_builder *cal_builder_create(const cal_inputs *inputs)
 {
@@ -192,7 +191,7 @@ static cal_status correct_biases(cal_builder *builder, cal_plan *plan, cal_error
     if (plan->recipe.bias_correction != CAL_BIAS_FULL)
         return CAL_OK;
     CAL_TRY(cal_replay_load(&builder->replay, "bias_correction", err));
-    cal_samples samples = cal_samples_slice(&builder->replay.training, 0, FULL_CORRECTION_BATCHES);
+    cal_samples samples = cal_samples_slice(&builder->replay.training, 0, CAL_BIAS_BATCHES);
     cal_bias_replay replay = {context, &samples, cal_build_faithful_optimization(context, plan)};
     return cal_bias_correct_fully(plan, &replay, err);
 }

@@ -8,6 +8,8 @@
 /* The error of the weights alone, at the mean input. It runs nothing. */
 void cal_bias_correct_fast(cal_plan *plan);
 
+enum { CAL_BIAS_BATCHES = 48 }; /* enough for a channel's mean */
+
 typedef struct {
     const cal_context *context;
     const cal_samples *samples;

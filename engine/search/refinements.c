@@ -2,6 +2,7 @@
 #include "engine/base/json.h"
 #include "engine/base/text.h"
 #include "engine/builder/survey.h"
+#include "engine/refine/bias.h"
 #include "engine/refine/walk.h"
 #include "engine/search/search.h"
 
@@ -108,17 +109,28 @@ static const char *average_extremes(const cal_search *search, cal_recipe *recipe
     return hopeless ? dictated : NULL;
 }
 
+/* A budget of speed or accuracy goes on to other plans, each of which would pay again. */
+static bool is_last_plan(const cal_recipe *asked)
+{
+    return !asked->accuracy.dataset && !(asked->min_speedup > 0);
+}
+
+/* Full correction runs the model up to each layer. Only rounded activations can repay that. */
 static const char *correct_biases(const cal_search *search, cal_recipe *recipe)
 {
-    recipe->bias_correction = CAL_BIAS_FAST;
-    if (search->asked->recipe.bias_correction != CAL_BIAS_AUTO)
+    const cal_recipe *asked = &search->asked->recipe;
+    if (asked->bias_correction != CAL_BIAS_AUTO)
         return dictated;
+    size_t runs = search->result.plan->network->layer_count *
+                  CAL_MIN(search->builder->replay.training.count, (size_t)CAL_BIAS_BATCHES) / 2;
+    bool fully = is_last_plan(asked) && cal_search_affords(search, (double)runs) &&
+                 !unless_ranges_matter(search);
+    recipe->bias_correction = fully ? CAL_BIAS_FULL : CAL_BIAS_FAST;
     return cal_search_stakes_much_on_ranges(search) || has_collapsed(search)
                ? NULL
                : "it seldom gains in such a model, and a trial would take long";
 }
 
-/* A budget of speed or accuracy goes on to other plans, each of which would need its own walk. */
 static const char *round_in_sequence(const cal_search *search, cal_recipe *recipe)
 {
     const cal_recipe *asked = &search->asked->recipe;
@@ -130,7 +142,7 @@ static const char *round_in_sequence(const cal_search *search, cal_recipe *recip
     bool promising = cal_assignment_has_few_bits(search->menu, &search->chosen) ||
                      (search->result.verdict.quality_db < sequential_below_db &&
                       cal_walk_follows_errors(search->result.plan));
-    return promising && !asked->accuracy.dataset && !(asked->min_speedup > 0)
+    return promising && is_last_plan(asked)
                ? NULL
                : "compensated rounding gains on nearly every model, and a walk would add little";
 }
@@ -154,7 +166,7 @@ static const struct refinement {
      "giving each tensor the method of least estimated error, rather than minmax,", 0.3, true},
     {CAL_BEFORE_FORMS, "method", NULL, average_extremes,
      "mean_minmax, which a few stray samples move least,", 6, false},
-    {CAL_AFTER_FORMS, "bias_correction", NULL, correct_biases, "fast correction", 0.05, false},
+    {CAL_AFTER_FORMS, "bias_correction", NULL, correct_biases, "correcting the biases", 0.05, false},
     {CAL_AFTER_FORMS, "rounding", NULL, round_in_sequence, "sequential rounding", 0, false},
 };
 

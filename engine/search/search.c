@@ -24,6 +24,8 @@ static const double most_doubt_db = 2;
 static const double least_correction = 0.5, most_correction = 20;
 /* A job whose samples run in less time than this tries and measures all that it can. */
 static const double cheap_time_ns = 0.3e9;
+/* What a refinement may cost, in passes over the samples. A cheap pass counts as that time. */
+static const double affordable_passes = 2;
 static const double least_share_at_stake = 0.1, least_placed_gain = 0.02, least_gain = 0.003;
 enum { MOST_ROUNDS = 3, MOST_MISFITS = 6 };
 
@@ -214,6 +216,13 @@ bool cal_search_stakes_much_on_ranges(const cal_search *search)
     }
     return is_cheap(search, search->menu) ||
            (placed > least_share_at_stake * all && !search->is_large);
+}
+
+bool cal_search_affords(const cal_search *search, double runs)
+{
+    double pass = fmax((double)search->builder->replay.samples.count,
+                       cheap_time_ns / fmax(search->menu->float_time_ns, 1));
+    return !search->is_large && runs <= affordable_passes * pass;
 }
 
 static void scale_to_result(cal_search *search, double least, double most)

@@ -124,6 +124,8 @@ bool cal_refinements_are_open(const cal_recipe *recipe);
  */
 cal_status cal_search_measure_noise(cal_search *search, bool thorough, cal_error *err);
 bool cal_search_stakes_much_on_ranges(const cal_search *search);
+/* Whether so many more runs of the model on a batch add little to the job. */
+bool cal_search_affords(const cal_search *search, double runs);
 
 /* The start's assignment, on a menu that the caller frees after it. */
 cal_status cal_search_first(cal_search *search, cal_menu **menu, cal_assignment *out,

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 enum { MOST_ROUNDS = 3 };
+static const double most_correction_loss_db = 1;
 
 void cal_solution_free(cal_solution *solution)
 {
@@ -37,7 +38,13 @@ static cal_status write_model(cal_solution *solution, cal_error *err)
     if (inputs->asked.bias_correction == CAL_BIAS_FULL) {
         cal_recipe last = search->result.plan->recipe;
         last.bias_correction = CAL_BIAS_FULL;
-        CAL_TRY(cal_search_try(search, &last, (cal_demands){0}, &(cal_showing){0}, err));
+        cal_showing showing;
+        CAL_TRY(cal_search_try(search, &last, (cal_demands){0}, &showing, err));
+        if (showing.gain_db < -most_correction_loss_db)
+            cal_warn(search->findings->warnings, "correction_hurts",
+                     "full bias correction cost the outputs %.1f dB of SQNR beside the fast one; "
+                     "leave bias_correction out",
+                     -showing.gain_db);
     }
     if (search->judge)
         CAL_TRY(cal_verify_finishing_passes(inputs->context, search->judge, &search->result,

@@ -93,6 +93,34 @@ def test_full_correction_also_sees_the_activations_error(convolutional):
     assert full > fast + 1
 
 
+def test_auto_corrects_fully_where_rounded_activations_have_a_mean_error(daemon):
+    """Most of the input lies on a floor that is a third of a step from the nearest level."""
+    g = Graph()
+    model = g.model({g.conv(g.input("x", ["N", 8, 8, 8]), 8, 8, 1, out="y"): ["N", 8, "H", "W"]})
+    data, fresh = (
+        {"x": np.clip(4 * samples(model, 64, seed)["x"] - 6, -0.13, 9.87)} for seed in (1, 2)
+    )
+    case = Case(daemon, model, data)
+    auto, fast = (
+        case.quantize(form="static", method="minmax", rounding="nearest", bias_correction=way)
+        for way in ("auto", "fast")
+    )
+    assert auto.report["recipe"]["bias_correction"] == "full"
+    assert auto.sqnr_db(model, fresh) > fast.sqnr_db(model, fresh) + 1
+
+
+def test_a_full_correction_that_does_harm_is_named(daemon):
+    """It spreads what the range clips off a few large values over all the small ones."""
+    g = Graph()
+    hidden = g.conv(g.input("x", ["N", 8, 8, 8]), 8, 8, 1)
+    model = g.model({g.op("Tanh", hidden, out="y"): ["N", 8, "H", "W"]})
+    data = samples(model, 64)
+    data["x"][:, :, 0, 0] = 20
+    case = Case(daemon, model, data)
+    report = case.plain(ranges={"x": [-8, 8]}, bias_correction="full", check=True).report
+    assert "correction_hurts" in [warning["code"] for warning in report["warnings"]]
+
+
 def outlier_model(residual):
     """A normalisation with one large gain, whose reader's weights are small to match."""
     g = Graph(opset=17)
