@@ -76,7 +76,7 @@ static void warn_of_openvino(json_t *warnings, const cal_plan *plan)
         cal_warn(
             warnings, "saturates_without_vnni",
             "on an x86 processor without VNNI, OpenVINO's integer kernels can overflow on these "
-            "weights; leave out reduce_range to run the model there");
+            "weights; to run the model there, leave out reduce_range, or train seven-bit weights");
     CAL_EACH (layer, plan->network->layers, plan->network->layer_count) {
         const cal_weights *weights = plan->layers[layer->id].weights;
         if (!weights || !layer->input || layer->is_conv ||

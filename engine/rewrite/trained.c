@@ -13,12 +13,26 @@ static bool is_unsigned_and_symmetric(const cal_op *op)
     return true;
 }
 
+/* A trained input may have all eight bits, whichever side the target would take one from. */
+static bool becomes_signed(const cal_target *target, const cal_op *op)
+{
+    bool avoids_overflow =
+        target->onnxruntime_cpu && (target->reduce_weights || target->reduce_activations);
+    return !avoids_overflow && cal_node_dequantizes(op->node) && is_unsigned_and_symmetric(op);
+}
+
+bool cal_trained_can_saturate(const cal_plan *plan)
+{
+    CAL_EACH (op, plan->network->index->ops, plan->network->index->op_count)
+        if (becomes_signed(plan->recipe.target, op))
+            return true;
+    return false;
+}
+
 void cal_rewrite_trained(cal_rewriter *self)
 {
-    const cal_target *target = self->plan->recipe.target;
-    bool may_overflow = target->reduce_weights && target->onnxruntime_cpu;
-    CAL_EACH (op, self->index->ops, may_overflow ? 0 : self->index->op_count)
-        if (cal_node_dequantizes(op->node) && is_unsigned_and_symmetric(op))
+    CAL_EACH (op, self->index->ops, self->index->op_count)
+        if (becomes_signed(self->plan->recipe.target, op))
             cal_dequantizer_switch_sign(self->model, op);
     CAL_EACH (layer, self->plan->network->layers, self->plan->network->layer_count) {
         const cal_op *weight = layer->trained ? cal_dequantizer_of(layer->op->inputs[1]) : NULL;

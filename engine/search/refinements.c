@@ -166,7 +166,8 @@ static const struct refinement {
      "giving each tensor the method of least estimated error, rather than minmax,", 0.3, true},
     {CAL_BEFORE_FORMS, "method", NULL, average_extremes,
      "mean_minmax, which a few stray samples move least,", 6, false},
-    {CAL_AFTER_FORMS, "bias_correction", NULL, correct_biases, "correcting the biases", 0.05, false},
+    {CAL_AFTER_FORMS, "bias_correction", NULL, correct_biases, "correcting the biases", 0.05,
+     false},
     {CAL_AFTER_FORMS, "rounding", NULL, round_in_sequence, "sequential rounding", 0, false},
 };
 

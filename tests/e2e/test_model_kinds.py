@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-from builders import Graph, conv_net, info, run, samples, sqnr_db
+from builders import Graph, conv_net, dense_net, info, run, samples, sqnr_db
 from harness import BINARY, run_calibd
 from onnx import TensorProto, helper, numpy_helper
 from results.judge import load
@@ -162,7 +162,13 @@ def dequantizers(model):
 
 @pytest.mark.parametrize(
     ("most", "target", "stored_as"),
-    [(63, "cpu", "int8"), (127, "cpu", "uint8"), (127, "vnni", "int8"), (127, "tensorrt", "int8")],
+    [
+        (63, "cpu", "int8"),
+        (127, "cpu", "uint8"),
+        (127, "fbgemm", "uint8"),
+        (127, "vnni", "int8"),
+        (127, "tensorrt", "int8"),
+    ],
 )
 def test_trained_quantizers_are_kept(daemon, most, target, stored_as):
     model = trained(most)
@@ -177,6 +183,16 @@ def test_trained_quantizers_are_kept(daemon, most, target, stored_as):
     assert result.job["result"]["integer_kernel_share"] > 0.7
     if target != "tensorrt":
         assert [node.op_type for node in load(result.model)[1].graph.node].count("QLinearConv") == 2
+
+
+@pytest.mark.parametrize("target", ["cpu", "fbgemm", "vnni"])
+def test_trained_weights_overflow_only_where_calibrated_ones_do(daemon, target):
+    def saturates(model, **recipe):
+        result = daemon.quantize(daemon.calibrate(model, samples(model)), target=target, **recipe)
+        return "saturates_here" in [warning["code"] for warning in result.report["warnings"]]
+
+    expected = saturates(dense_net(), form="static")
+    assert saturates(trained(127), ignored_scope={"names": ["head"]}) == expected
 
 
 @pytest.mark.parametrize("recipe", [{}, {"target": "qnn"}])

@@ -1,6 +1,7 @@
 #include "engine/rewrite/forms/forms.h"
 
 #include "engine/graph/quantizers.h"
+#include "engine/rewrite/trained.h"
 
 #define FORM_ADDRESS(constant, name) [CAL_FORM_##constant] = &cal_form_##name,
 static const cal_form_spec *const forms[] = {CAL_FORMS(FORM_ADDRESS)};
@@ -30,7 +31,7 @@ bool cal_plan_can_saturate(const cal_plan *plan)
             cal_plan_promises_kernel(plan, layer))
             return true;
     }
-    return false;
+    return cal_trained_can_saturate(plan);
 }
 
 double cal_float_time_ns(const cal_form_offer *offer, const cal_workload *workload)
