@@ -87,6 +87,8 @@ static char **worker_environment(void)
     char **entries = NULL;
     size_t count = 0;
     CAL_PUSH(entries, count, "OPENBLAS_NUM_THREADS=1");
+    /* Transparent huge pages spare a job on a large model most of its page faults. */
+    CAL_PUSH(entries, count, "GLIBC_TUNABLES=glibc.malloc.hugetlb=1");
     for (char **entry = environ; *entry; entry++)
         if (strncmp(*entry, "CALIBD_TOKEN", strlen("CALIBD_TOKEN")) != 0)
             CAL_PUSH(entries, count, *entry);
