@@ -22,7 +22,7 @@ def remove(path):
 
 
 def query(data_dir, sql, *values):
-    with contextlib.closing(sqlite3.connect(data_dir / "calibd.db")) as database:
+    with contextlib.closing(sqlite3.connect(data_dir / "calibd.db")) as database, database:
         return database.execute(sql, values).fetchall()
 
 

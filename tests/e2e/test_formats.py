@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from control import assert_sound, calibration
-from damage import remove, stored
+from damage import query, remove, stored
 from harness import ConnectedDaemon, run_calibd
 
 RELEASES = ["5b45183", "e2c2191"]
@@ -22,6 +22,8 @@ def test_a_stored_folder_is_served_whole_and_carried_on(start_daemon, tmp_path, 
             (tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / member.name).write_bytes(bundle.extractfile(member).read())
     expected = json.loads((tmp_path / "expected.json").read_text())
+    # A reply is remembered for a day, and the folder may be of any age.
+    query(tmp_path / "data", "UPDATE replies SET created = strftime('%s')")
     assert_sound(tmp_path / "data")
     if recovered:
         assert run_calibd("recover", tmp_path / "data").stdout.startswith("recovered")
