@@ -42,8 +42,7 @@ static void add_operator(cal_menu *menu, const cal_menu_request *request, const 
              (cal_option){.form = CAL_FORM_FLOAT, .price.time_ns = in_float});
 }
 
-static void add_layer(cal_menu *menu, const cal_menu_request *request, const cal_layer *layer,
-                      double all_multiply_adds)
+static void add_layer(cal_menu *menu, const cal_menu_request *request, const cal_layer *layer)
 {
     const cal_network *network = request->plan->network;
     menu->float_time_ns += cal_price_ns(menu->recipe.target->prices,
@@ -72,7 +71,7 @@ static void add_layer(cal_menu *menu, const cal_menu_request *request, const cal
             break;
         }
     }
-    cal_menu_add_options(menu, request, unit, all_multiply_adds);
+    cal_menu_add_options(menu, request, unit);
 }
 
 cal_menu *cal_menu_create(const cal_menu_request *request)
@@ -88,11 +87,12 @@ cal_menu *cal_menu_create(const cal_menu_request *request)
                        .units = cal_alloc(ops, sizeof(cal_unit)),
                        .unit_of = cal_alloc(ops, sizeof(cal_unit *))};
     menu->recipe.layers = asked->layers;
-    double all_multiply_adds = 0;
+    CAL_EACH (layer, network->layers, network->layer_count) {
+        menu->multiply_adds += layer->kind->multiply_adds(layer, request->workload);
+        menu->weights += layer->weight ? (double)(layer->rows * layer->columns) : 0;
+    }
     CAL_EACH (layer, network->layers, network->layer_count)
-        all_multiply_adds += layer->kind->multiply_adds(layer, request->workload);
-    CAL_EACH (layer, network->layers, network->layer_count)
-        add_layer(menu, request, layer, all_multiply_adds);
+        add_layer(menu, request, layer);
     CAL_EACH (op, network->index->ops, ops)
         if (!network->layer_of[op->id])
             add_operator(menu, request, op);

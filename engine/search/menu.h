@@ -68,10 +68,10 @@ typedef struct cal_menu {
     cal_unit **unit_of; /* by operator, or NULL */
     cal_coupling *couplings;
     size_t coupling_count;
-    cal_price fixed;      /* of all that is no unit */
-    cal_price first;      /* the total of every unit's first option */
-    double doubt;         /* how many times its noise the model may have on new data; at least 1 */
-    double float_time_ns; /* of the float model */
+    cal_price fixed; /* of all that is no unit */
+    cal_price first; /* the total of every unit's first option */
+    double doubt;    /* how many times its noise the model may have on new data; at least 1 */
+    double float_time_ns, multiply_adds, weights; /* of the float model */
 } cal_menu;
 
 typedef struct {
@@ -101,7 +101,6 @@ bool cal_option_spec(const cal_recipe *recipe, const cal_layer *layer, const cal
                      cal_weight_spec *out);
 
 /* The parts of cal_menu_create(). */
-void cal_menu_add_options(cal_menu *menu, const cal_menu_request *request, cal_unit *unit,
-                          double all_multiply_adds);
+void cal_menu_add_options(cal_menu *menu, const cal_menu_request *request, cal_unit *unit);
 double cal_menu_decoding_ns(const cal_menu_request *request, const cal_layer *layer, int bits);
 void cal_menu_add_couplings(cal_menu *menu, const cal_menu_request *request);

@@ -56,14 +56,13 @@ static double bytes_of(const cal_recipe *recipe, const cal_layer *layer, const c
     return bytes + count * bits / 8 + scales * (spec->half_scales ? 2 : 4);
 }
 
-/* Users ask for a quantized model, so more than eight bits have to earn their place even in a
- * layer that is too small to matter for time or size. */
+/* Users ask for a quantized model, so float has to earn its place even in a layer that is too small
+ * to matter for time or size. Sixteen bits cost such a layer only its share of the weights. */
 static double float_share_of(const cal_menu *menu, const cal_menu_request *request,
-                             const cal_layer *layer, const cal_option *option,
-                             double all_multiply_adds)
+                             const cal_layer *layer, const cal_option *option)
 {
-    double share = all_multiply_adds > 0
-                       ? layer->kind->multiply_adds(layer, request->workload) / all_multiply_adds
+    double share = menu->multiply_adds > 0
+                       ? layer->kind->multiply_adds(layer, request->workload) / menu->multiply_adds
                        : 0;
     if (!menu->any_form)
         return option->form == CAL_FORM_FLOAT ? share : option->wide ? share / 2 : 0;
@@ -71,7 +70,8 @@ static double float_share_of(const cal_menu *menu, const cal_menu_request *reque
     double least = counts ? 1 / (double)request->plan->network->layer_count : 0;
     if (option->form == CAL_FORM_FLOAT)
         return layer->weight ? fmax(share, least) : 0;
-    return option->weights.type->bits > 8 ? least / 2 : 0;
+    double of_weights = (double)(layer->rows * layer->columns) / fmax(menu->weights, 1);
+    return option->weights.type->bits > 8 ? fmin(least, of_weights) / 2 : 0;
 }
 
 double cal_menu_decoding_ns(const cal_menu_request *request, const cal_layer *layer, int bits)
@@ -103,7 +103,7 @@ static void price_input(const cal_menu *menu, const cal_menu_request *request, c
 
 /* False if some layer of the unit cannot have the option. */
 static bool set_price(const cal_menu *menu, const cal_menu_request *request, const cal_unit *unit,
-                      double all_multiply_adds, cal_option *option)
+                      cal_option *option)
 {
     const cal_network *network = request->plan->network;
     CAL_EACH (layer, unit->layer, cal_network_layer_count(network, unit->op)) {
@@ -120,8 +120,7 @@ static bool set_price(const cal_menu *menu, const cal_menu_request *request, con
                                  spec->loads_floats ? 32 : option->weights.type->bits);
         if (layer->obstacle)
             continue;
-        option->price.float_share +=
-            float_share_of(menu, request, layer, option, all_multiply_adds);
+        option->price.float_share += float_share_of(menu, request, layer, option);
         cal_weight_spec grid = {0};
         if (layer->weight && form != CAL_FORM_FLOAT &&
             !cal_option_spec(&menu->recipe, layer, option, &grid))
@@ -212,7 +211,7 @@ static bool is_listed(const cal_unit *unit, const cal_option *option)
 }
 
 static void offer(const cal_menu *menu, const cal_menu_request *request, cal_unit *unit,
-                  cal_option option, const cal_move *move, double all_multiply_adds)
+                  cal_option option, const cal_move *move)
 {
     const cal_recipe *recipe = &menu->recipe;
     option.weights = unit->asked->given_weights;
@@ -244,13 +243,11 @@ static void offer(const cal_menu *menu, const cal_menu_request *request, cal_uni
     option.smoothed &= cal_form_spec_of(option.form)->scales_input && !option.rotation &&
                        (option.placed || !menu->any_form);
     if (may_have_side(request, unit, &option) && !is_listed(unit, &option) &&
-        !cal_choices_refusal(option.form, &offered) &&
-        set_price(menu, request, unit, all_multiply_adds, &option))
+        !cal_choices_refusal(option.form, &offered) && set_price(menu, request, unit, &option))
         CAL_PUSH(unit->options, unit->option_count, option);
 }
 
-void cal_menu_add_options(cal_menu *menu, const cal_menu_request *request, cal_unit *unit,
-                          double all_multiply_adds)
+void cal_menu_add_options(cal_menu *menu, const cal_menu_request *request, cal_unit *unit)
 {
     const cal_plan *plan = request->plan;
     const cal_layer *layer = unit->layer;
@@ -261,7 +258,7 @@ void cal_menu_add_options(cal_menu *menu, const cal_menu_request *request, cal_u
                         .rotation = unit->study ? now->rotation : 0,
                         .smoothed = has_mul && (now->calibrated || now->rounds_input),
                         .placed = now->calibrated};
-    set_price(menu, request, unit, all_multiply_adds, &first);
+    set_price(menu, request, unit, &first);
     CAL_PUSH(unit->options, unit->option_count, first);
     if (unit->asked->named || unit->asked->excluded || layer->obstacle)
         return;
@@ -273,11 +270,11 @@ void cal_menu_add_options(cal_menu *menu, const cal_menu_request *request, cal_u
                 continue;
             cal_option option = {.form = form, .wide = move->wide};
             if (may_drop_mul)
-                offer(menu, request, unit, option, move, all_multiply_adds);
+                offer(menu, request, unit, option, move);
             option.smoothed = has_mul;
             CAL_EACH (side, cal_rotation_sides, CAL_ROTATION_SIDES) {
                 option.rotation = *side;
-                offer(menu, request, unit, option, move, all_multiply_adds);
+                offer(menu, request, unit, option, move);
             }
         }
     }

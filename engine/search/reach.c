@@ -15,7 +15,7 @@ static const double runs_per_fitted_batch = 1.5, least_time_ns = 0.15e9, thoroug
 enum { WANTED_PROBES = 20, LEAST_PROBES = 8, MOST_PROBES = 64, MOST_BATCHES = 16 };
 
 /* A stretch is left whole once all its noise is worth less than this share of the time. */
-static const double least_worth = 0.02;
+static const double least_worth = 0.008;
 static const double quiet_noise = 2e-3;
 /* Beyond this, errors no longer add up. */
 static const double linear_noise = 0.03;

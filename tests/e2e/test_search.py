@@ -60,6 +60,23 @@ def test_auto_tries_no_more_once_every_output_is_within_50_db(daemon):
     assert "over 50 dB" in reasons["bias_correction"]
 
 
+def test_a_tiny_noisy_layer_gets_sixteen_bits_for_a_modest_gain(daemon):
+    """Its steps are set by large weights on an input that is always zero."""
+    g = Graph()
+    weight = np.random.default_rng(0).standard_normal((8, 16))
+    weight[0] = 12
+    x = g.op("Tanh", g.op("MatMul", g.input("x", ["N", 8]), weight / 4, name="tiny"))
+    x = g.op("Tanh", g.dense(x, 16, 256, name="wide"))
+    model = g.model({g.dense(x, 256, 256, name="last"): ["N", 256]})
+    data = samples(model, 128)
+    data["x"][:, 0] = 0
+    result = Case(daemon, model, data).quantize(
+        rounding="nearest", smooth_quant=False, equalize=False, rotate=False
+    )
+    types = [result.layers[name]["weight"]["dtype"] for name in ("tiny", "wide", "last")]
+    assert types == ["int16", "int8", "int8"]
+
+
 def test_auto_clips_a_tensor_with_a_long_tail_when_that_helps(daemon):
     g = Graph()
     layer = g.conv(g.input("x", ["N", 4, 32, 32]), 4, 4)
