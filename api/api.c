@@ -128,10 +128,12 @@ static bool frees_space(const cal_call *call)
 
 void cal_api_handle(cal_api *api, cal_call *call, const cal_outcome *outcome)
 {
-    /* Deleting makes room, but first needs some for its own commit. */
+    /* Deleting makes room, but first needs some for its own commit. The rollback has taken the
+     * files of its task, so the second try does without them. */
+    static const cal_outcome lost = {.error.status = CAL_NO_SPACE};
     if (transact(api, call, outcome) == CAL_NO_SPACE && frees_space(call)) {
         cal_store_set_reserve(api->store, false);
-        transact(api, call, outcome);
+        transact(api, call, outcome ? &lost : NULL);
         cal_store_set_reserve(api->store, true);
     }
     if (call->route->frees_space && call->reply.status == 204)

@@ -57,6 +57,20 @@ def test_fits_are_deleted_one_after_another_and_the_rest_add_up(start_daemon):
     assert daemon.ranges(made)["ranges"] == daemon.ranges(clean)["ranges"]
 
 
+def test_a_fit_is_deleted_with_room_for_the_new_sum_but_not_for_the_commit(start_daemon):
+    daemon = start_daemon(kind=SmallDisk)
+    made, clean = daemon.calibrate(MODEL, data(0)), daemon.calibrate(MODEL, data(0))
+    doomed = [daemon.fit(made, data(seed))["result"]["fit"] for seed in range(1, 17)]
+    filler = daemon.disk / "filler"
+    for pages, fit in enumerate(doomed, 1):
+        daemon.ranges(made)  # which makes the sum anew if the last deletion could not
+        daemon.fill()
+        os.truncate(filler, filler.stat().st_size - pages * 4096)
+        daemon.delete(f"/v1/calibrations/{made}/fits/{fit}").expect(204)
+        filler.unlink()
+    assert daemon.ranges(made)["ranges"] == daemon.ranges(clean)["ranges"]
+
+
 def test_a_calibration_with_a_long_history_is_deleted(start_daemon):
     daemon = start_daemon(kind=SmallDisk)
     made = daemon.create_calibration()
