@@ -11,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-
 cal_builder *cal_builder_create(const cal_inputs *inputs)
 {
     cal_builder *builder = cal_alloc(1, sizeof *builder);

@@ -115,7 +115,7 @@ def test_a_full_correction_that_does_harm_is_named(daemon):
     hidden = g.conv(g.input("x", ["N", 8, 8, 8]), 8, 8, 1)
     model = g.model({g.op("Tanh", hidden, out="y"): ["N", 8, "H", "W"]})
     data = samples(model, 64)
-    data["x"][:, :, 0, 0] = 20
+    data["x"][:, :, 0, 0] = 12
     case = Case(daemon, model, data)
     report = case.plain(ranges={"x": [-8, 8]}, bias_correction="full", check=True).report
     assert "correction_hurts" in [warning["code"] for warning in report["warnings"]]
