@@ -14,8 +14,9 @@
 static const double runs_per_fitted_batch = 1.5, least_time_ns = 0.15e9, thorough_runs = 6;
 enum { WANTED_PROBES = 20, LEAST_PROBES = 8, MOST_PROBES = 64, MOST_BATCHES = 16 };
 
-/* A stretch is left whole once all its noise is worth less than this share of the time. */
-static const double least_worth = 0.008;
+/* A stretch is left whole once all its noise is worth less than this share of the time. Where no
+ * layer has a range from the fits, a remedy for one is nearly free, and less is worth finding. */
+static const double least_worth = 0.02, least_unplaced_worth = 0.008;
 static const double quiet_noise = 2e-3;
 /* Beyond this, errors no longer add up. */
 static const double linear_noise = 0.03;
@@ -93,8 +94,16 @@ static double own_errors(const survey *self, size_t first, size_t end)
     return sum;
 }
 
+static double least_worth_of(const cal_menu *menu)
+{
+    CAL_EACH (unit, menu->units, menu->unit_count)
+        if (unit->options->placed)
+            return least_worth;
+    return least_unplaced_worth;
+}
+
 /* NULL when none is worth halving. */
-static stretch *loudest(const survey *self, bool thorough)
+static stretch *loudest(const survey *self, bool thorough, double least)
 {
     stretch *best = NULL;
     double unsorted = 0;
@@ -105,8 +114,7 @@ static stretch *loudest(const survey *self, bool thorough)
         if (!best || it->noise > best->noise)
             best = it;
     }
-    return best && (thorough || best->noise * cal_noise_worth(unsorted) > least_worth) ? best
-                                                                                       : NULL;
+    return best && (thorough || best->noise * cal_noise_worth(unsorted) > least) ? best : NULL;
 }
 
 /* Splits where the sites' own errors balance, which soon sets a very large one apart. */
@@ -165,7 +173,7 @@ static cal_status probe(const cal_reach_request *request, const cal_menu *menu, 
     CAL_PUSH(self->stretches, self->stretch_count, (stretch){0, self->site_count, 0});
     CAL_TRY(cal_injection_measure(injection, 0, self->site_count, &self->stretches->noise, err));
     stretch *next = NULL;
-    for (size_t probes = 1; (next = loudest(self, request->thorough)) &&
+    for (size_t probes = 1; (next = loudest(self, request->thorough, least_worth_of(menu))) &&
                             probes < most * (next->noise > linear_noise ? 3 : 1);) {
         cal_progress(inputs->context, "finding the layers that lose most", CAL_MIN(probes, most),
                      most);

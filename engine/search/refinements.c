@@ -8,8 +8,9 @@
 
 #include <math.h>
 
-/* A more exact model has little error to make up for, and would not repay a walk. */
-static const double sequential_below_db = 25;
+/* A more exact model has little error to make up for, and would not repay a walk or a full
+ * correction of its biases. */
+static const double sequential_below_db = 25, full_correction_below_db = 35;
 
 /* The collapse of a few layers hides what rescaling does for all the others, and the judged samples
  * show less than new ones what a walk does for few bits. Each is then kept unless it loses this
@@ -123,7 +124,8 @@ static const char *correct_biases(const cal_search *search, cal_recipe *recipe)
         return dictated;
     size_t runs = search->result.plan->network->layer_count *
                   CAL_MIN(search->builder->replay.training.count, (size_t)CAL_BIAS_BATCHES) / 2;
-    bool fully = is_last_plan(asked) && cal_search_affords(search, (double)runs) &&
+    bool fully = search->result.verdict.quality_db < full_correction_below_db &&
+                 is_last_plan(asked) && cal_search_affords(search, (double)runs) &&
                  !unless_ranges_matter(search);
     recipe->bias_correction = fully ? CAL_BIAS_FULL : CAL_BIAS_FAST;
     return cal_search_stakes_much_on_ranges(search) || has_collapsed(search)
